@@ -36,7 +36,9 @@ def test_encoded_structures_read_back_whole(tmp_path, pixels, name, seed):
     geometry = ImageGeometry("a", to_volume_grid(Image.from_pixels(pixels).grid))
     encoders = {
         "labelme.json": lambda: labelme.encode_annotation(Annotation(labels), geometry, "a.png"),
-        "coco.json": lambda: coco.encode_dataset([("a.png", geometry, Annotation(labels))], NAMES),
+        "coco.json": lambda: coco.join_entries(
+            [coco.encode_entry("a.png", geometry, Annotation(labels))], {name: label for label, name in NAMES.items()}
+        ),
         "a.seg.nrrd": lambda: segmentations.encode_segmentation(labels, geometry),
     }
     (tmp_path / name).write_bytes(encoders[name]())

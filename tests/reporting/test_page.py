@@ -7,6 +7,7 @@ import re
 from dataclasses import replace
 
 import cv2
+import msgspec
 import numpy as np
 import pytest
 from playwright.sync_api import expect
@@ -22,8 +23,8 @@ from medseg_cli.phantoms.hand_ct import generate_hand_ct
 from medseg_cli.phantoms.rectangles import generate_rectangles
 from medseg_cli.reporting import drawing, plots
 from medseg_cli.reporting.measured import MeasuredCase
-from medseg_cli.reporting.page import render_report, write_report
-from medseg_cli.reporting.preview import render_result_preview
+from medseg_cli.reporting.page import Card, render_card, render_cards_page, render_report, write_report
+from medseg_cli.reporting.preview import Details, Preview, StructureRow, render_result_preview
 from medseg_cli.reporting.preview_files import save_preview
 
 MARKUP = "<b>'$\\x$\"</script>"
@@ -155,3 +156,15 @@ def test_preview_draws_overlapped_structure_whole(case):
     plain, overlapped = render_preview(case), render_preview(replace(case, labels=labels))
     assert re.search('<path id="s1".*?>', plain.overlay_svg)[0] in overlapped.overlay_svg
     assert overlapped.details.structures[0] == plain.details.structures[0]
+
+
+def test_cards_survive_msgpack_and_join_in_any_order(tmp_path):
+    for case_id, confidences in {"a": (0.2, None), "b": (0.6, 0.9)}.items():
+        rows = [StructureRow(index + 1, f"bone {index}", 5.0, value) for index, value in enumerate(confidences)]
+        save_preview(tmp_path, case_id, Preview(b"", "", Details("", structures=rows)))
+    summaries = [CaseSummary("b", "ok", 0.9), CaseSummary("caf\udce9", "failed"), CaseSummary("a", "review", 0.2)]
+    encoded = msgspec.msgpack.encode([render_card(tmp_path, summary) for summary in reversed(summaries)])
+    page = render_cards_page("title", msgspec.msgpack.decode(encoded, type=list[Card]), [])
+    assert page == render_report(tmp_path, "title", summaries)
+    assert re.findall(rb"<h2>(.*?)</h2>", page) == [b"caf?", b"a", b"b"]
+    assert re.findall(rb"<td>bone \d</td><td>(.*?)</td>", page) == [b"0.40", b"0.90"]

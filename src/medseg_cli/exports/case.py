@@ -1,6 +1,6 @@
 """The input of the export writers."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
 from medseg_cli.core.annotation import Annotation, LabelMap
@@ -36,8 +36,13 @@ class ExportCase:
 
 
 def assign_dataset_ids(cases: Iterable[ExportCase]) -> dict[str, int]:
+    return resolve_id_conflicts(
+        {item for case in cases if case.annotation.labels for item in case.annotation.labels.names.items()}
+    )
+
+
+def resolve_id_conflicts(named_ids: Collection[tuple[int, str]]) -> dict[str, int]:
     """Return one id per structure name. Ids are kept, unless corrections gave one id to different names."""
-    named_ids = {item for case in cases if case.annotation.labels for item in case.annotation.labels.names.items()}
     unused_id = max((label for label, _ in named_ids), default=0) + 1
     ids: dict[str, int] = {}
     for label, name in sorted(named_ids):

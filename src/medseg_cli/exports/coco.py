@@ -1,19 +1,24 @@
-"""One COCO file for all cases."""
+"""One COCO file for all cases, joined from fragments that can be cached per case."""
 
-from collections.abc import Iterator
-from dataclasses import replace
+from collections.abc import Iterable, Iterator
 
-from medseg_cli.core.annotation import Annotation
-from medseg_cli.exports.case import CaseLoader, assign_dataset_ids, renumber_labels
+import msgspec
+
+from medseg_cli.exports.case import CaseLoader, ExportCase, resolve_id_conflicts
 from medseg_cli.exports.registry import Files
 from medseg_cli.io.formats import coco
 
 
 def encode_dataset(load_cases: CaseLoader) -> Iterator[tuple[None, Files]]:
-    ids = assign_dataset_ids(load_cases())
+    yield None, {"annotations.json": join_fragments(map(encode_fragment, load_cases()))}
 
-    def renumber_annotation(annotation: Annotation) -> Annotation:
-        return replace(annotation, labels=annotation.labels and renumber_labels(annotation.labels, ids))
 
-    cases = ((case.image_name, case.geometry, renumber_annotation(case.annotation)) for case in load_cases())
-    yield None, {"annotations.json": coco.encode_dataset(cases, {label: name for name, label in ids.items()})}
+def encode_fragment(case: ExportCase) -> bytes:
+    """Encode the part of the file that depends on `case` alone."""
+    return msgspec.msgpack.encode(coco.encode_entry(case.image_name, case.geometry, case.annotation))
+
+
+def join_fragments(fragments: Iterable[bytes]) -> bytes:
+    """Return `annotations.json`. The polygons are copied, not parsed."""
+    entries = list(map(msgspec.msgpack.Decoder(coco.Entry).decode, fragments))
+    return coco.join_entries(entries, resolve_id_conflicts(set().union(*(entry.named_ids for entry in entries))))

@@ -63,9 +63,13 @@ class Table:
 
 
 def format_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    return format_rows([header, *rows])
+
+
+def format_rows(rows: Iterable[Sequence[object]]) -> str:
     """None and NaN are blank. Text that resembles a formula is escaped by a leading quote, which reading removes."""
     text = io.StringIO()
-    csv.writer(text, lineterminator="\n").writerows(map(_format_cell, row) for row in (header, *rows))
+    csv.writer(text, lineterminator="\n").writerows(map(_format_cell, row) for row in rows)
     return text.getvalue()
 
 

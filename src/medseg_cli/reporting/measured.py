@@ -9,7 +9,7 @@ import numpy as np
 
 from medseg_cli.core.image import Grid
 from medseg_cli.core.review import CaseSummary
-from medseg_cli.io.tables import format_table
+from medseg_cli.io.tables import format_rows, format_table
 from medseg_cli.measurements.evaluation import Measurement
 from medseg_cli.reporting.drawing import format_polylines
 from medseg_cli.reporting.formatting import format_label, format_quantity
@@ -45,6 +45,10 @@ class MeasuredCase:
             values.append(MeasuredValue(name, item.value, item.unit, item.reason, svg_path))
         return cls(grid.unit, planes.shape, tuple(values))
 
+    def get_values_by_label(self) -> dict[str, float]:
+        """The values that are not blank, by name and unit."""
+        return {format_label(item.name, item.unit): float(item.value) for item in self.values if item.value is not None}
+
 
 @dataclass(frozen=True)
 class Histogram:
@@ -57,31 +61,37 @@ class Histogram:
 def format_measurements(
     names: Iterable[str], summaries: Iterable[CaseSummary], cases: Mapping[str, MeasuredCase]
 ) -> str:
-    """CSV with one row per summary. A case with a blank measurement has status `review`."""
+    """CSV with one row per summary."""
     names = list(names)
-    rows: list[list[object]] = []
-    for summary in summaries:
-        if not (case := cases.get(summary.case)):
-            rows.append([summary.case, summary.status, *[None] * (1 + len(names)), summary.message])
-            continue
-        blank_names = defaultdict(list)
-        for item in case.values:
-            if item.value is None:
-                blank_names[item.reason].append(item.name)
-        messages = [f"{', '.join(blank)}: {reason}" for reason, blank in blank_names.items()]
-        messages += [summary.message] if summary.status != "ok" else []
-        values = (item.value and float(f"{item.value:.{_SIGNIFICANT_DIGITS}g}") for item in case.values)
-        status = "review" if blank_names else summary.status
-        rows.append([summary.case, status, case.unit, *values, "; ".join(filter(None, messages))])
-    return format_table(["case", "status", "unit", *names, "message"], rows)
+    rows = (format_measurement_row(names, summary, cases.get(summary.case)) for summary in summaries)
+    return format_table(list_measurement_columns(names), []) + "".join(rows)
 
 
-def compute_histograms(cases: Iterable[MeasuredCase]) -> list[Histogram]:
-    """One histogram per measurement and unit."""
+def list_measurement_columns(names: Iterable[str]) -> list[str]:
+    return ["case", "status", "unit", *names, "message"]
+
+
+def format_measurement_row(names: Iterable[str], summary: CaseSummary, case: MeasuredCase | None) -> str:
+    """One CSV line, with its newline. A case with a blank measurement has status `review`."""
+    if not case:
+        return format_rows([[summary.case, summary.status, None, *(None for _ in names), summary.message]])
+    blank_names = defaultdict(list)
+    for item in case.values:
+        if item.value is None:
+            blank_names[item.reason].append(item.name)
+    messages = [f"{', '.join(blank)}: {reason}" for reason, blank in blank_names.items()]
+    messages += [summary.message] if summary.status != "ok" else []
+    values = (item.value and float(f"{item.value:.{_SIGNIFICANT_DIGITS}g}") for item in case.values)
+    status = "review" if blank_names else summary.status
+    return format_rows([[summary.case, status, case.unit, *values, "; ".join(filter(None, messages))]])
+
+
+def compute_histograms(cases: Iterable[Mapping[str, float]]) -> list[Histogram]:
+    """One histogram per label, from each case's `MeasuredCase.get_values_by_label`."""
     samples = defaultdict(list)
-    for item in (item for case in cases for item in case.values):
-        if item.value is not None:
-            samples[format_label(item.name, item.unit)].append(item.value)
+    for case in cases:
+        for label, value in case.items():
+            samples[label].append(value)
     histograms = []
     for label, values in samples.items():
         counts, edges = np.histogram(np.round(values, 6), "sturges")

@@ -6,10 +6,14 @@ import os
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache
+from operator import attrgetter
 from pathlib import Path
 from urllib.parse import quote
 
 import jinja2
+import msgspec
+import numpy as np
 
 from medseg_cli import __version__
 from medseg_cli.core.atomic import write_bytes
@@ -23,22 +27,23 @@ from medseg_cli.reporting.formatting import (
     format_quantity,
     format_value,
 )
-from medseg_cli.reporting.measured import MeasuredCase, compute_histograms
+from medseg_cli.reporting.measured import Histogram, MeasuredCase, compute_histograms
 from medseg_cli.reporting.preview import Details
 from medseg_cli.reporting.preview_files import get_preview_path, load_details
 
 _CARD_METRICS = ("dice", "landmark_error")
 _TABLE_METRICS = ("dice", "hd95", "landmark_error")
+_CARDS_PLACEHOLDER = "<!-- cards -->"  # escaped text cannot contain it
 
 
-@dataclass(frozen=True)
-class _Card:
-    summary: CaseSummary
-    details: Details | None
-    means: dict[str, float]
-    has_truth: bool
-    measured: MeasuredCase | None
-    tables: list[dict]  # in the format that page.js reads
+class Card(msgspec.Struct, frozen=True, array_like=True, gc=False):
+    """One case's contribution to the report. The fields are packed, so that thousands decode quickly from msgpack."""
+
+    html: bytes
+    status: str
+    sort_key: tuple[bool, float, bytes]
+    structures: bytes  # msgpack: a list of (name, label)
+    confidences: bytes  # little-endian float64 for each of `structures`; NaN if it has none
 
 
 @dataclass
@@ -60,17 +65,58 @@ def render_report(
     case_scores = {case.name: case for case in scores.cases} if scores else {}
     rows = {name: CaseSummary(name, "missing" if case.missing else "scored") for name, case in case_scores.items()}
     rows |= {summary.case: summary for summary in summaries}
-    ordered = sorted(rows.values(), key=lambda row: (row.status != "failed", _get_confidence(row), row.case))
-    return _render_page(
+    cards = (render_card(directory, row, measured.get(name), case_scores.get(name)) for name, row in rows.items())
+    histograms = compute_histograms(case.get_values_by_label() for case in measured.values())
+    return render_cards_page(title, cards, histograms, scores)
+
+
+def render_card(
+    directory: Path, summary: CaseSummary, measured: MeasuredCase | None = None, score: CaseScore | None = None
+) -> Card:
+    """The card of a case whose preview is in `directory`. The HTML holds only relative paths."""
+    # A failed case has no preview: any stored one is from an earlier run.
+    details = None if summary.status == "failed" else load_details(directory, summary.case)
+    means = {name: mean for name, mean in score.get_means().items() if name.startswith(_CARD_METRICS)} if score else {}
+    has_truth = bool(details and score) and (directory / get_preview_path(summary.case, "truth")).exists()
+    tables = _build_tables(details or Details(""), score)
+    if measured:
+        rows = [[f"m{index}", item.name, item.format_value()] for index, item in enumerate(measured.values)]
+        tables.insert(0, {"header": ["measurement", "value"], "rows": rows})
+    html = _render_template(
+        "card.html",
+        summary=summary,
+        details=details,
+        means=means,
+        has_truth=has_truth,
+        measured=measured,
+        tables=tables,
+    )
+    structures = details.structures if details else []
+    return Card(
+        html + b"\n",
+        summary.status,
+        (summary.status != "failed", _get_confidence(summary), summary.case.encode(errors="surrogatepass")),
+        msgspec.msgpack.encode([(row.name, row.label) for row in structures]),
+        np.array([row.confidence for row in structures], "<f8").tobytes(),
+    )
+
+
+def render_cards_page(
+    title: str, cards: Iterable[Card], histograms: Sequence[Histogram], scores: Scores | None = None
+) -> bytes:
+    """The report of `cards`, which may come in any order."""
+    ordered = sorted(cards, key=attrgetter("sort_key"))
+    head, _, tail = _render_template(
         "page.html",
         title=title,
-        statuses=Counter(row.status for row in ordered),
-        legend=_build_legend(_load_details(directory, row) for row in ordered),
-        cards=(_build_card(directory, row, case_scores.get(row.case), measured.get(row.case)) for row in ordered),
+        statuses=Counter(card.status for card in ordered),
+        legend=_build_legend(ordered),
+        cards_placeholder=_CARDS_PLACEHOLDER,
         scores=scores,
-        histograms=compute_histograms(measured.values()),
+        histograms=histograms,
         charts=_build_charts(scores) if scores else [],
-    )
+    ).partition(_CARDS_PLACEHOLDER.encode())
+    return b"".join([head, *(card.html for card in ordered), tail])
 
 
 def write_report(directory: Path, title: str, summaries: Iterable[CaseSummary], scores: Scores | None = None) -> None:
@@ -82,50 +128,46 @@ def write_sweep_report(
 ) -> None:
     """`means` holds each metric's mean by condition. `files` are the tables and plots, relative to `directory`."""
     table = build_table("condition", means)
-    page = _render_page("sweep.html", title=title, table=table, files=files, failures=failures)
+    page = _render_template("sweep.html", title=title, table=table, files=files, failures=failures)
     write_bytes(directory / "report.html", page)
 
 
-def _render_page(template: str, **values: object) -> bytes:
+def _render_template(name: str, **values: object) -> bytes:
+    return _create_environment().get_template(name).render(version=__version__, **values).encode(errors="replace")
+
+
+@cache
+def _create_environment() -> jinja2.Environment:
     environment = jinja2.Environment(
-        loader=jinja2.PackageLoader(__package__, ""), autoescape=True, trim_blocks=True, lstrip_blocks=True
+        loader=jinja2.PackageLoader(__package__, ""),
+        autoescape=True,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        auto_reload=False,
     )
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "ensure_ascii": False}
     environment.filters |= {"heading": format_heading, "value": format_value, "colour": get_label_hex}
     environment.filters["quantity"] = format_quantity
     environment.filters["preview_url"] = lambda case, layer: quote(os.fsencode(get_preview_path(case, layer)))
-    return environment.get_template(template).render(version=__version__, **values).encode(errors="replace")
+    return environment
 
 
 def _get_confidence(summary: CaseSummary) -> float:
-    return -1 if summary.confidence is None or math.isnan(summary.confidence) else summary.confidence
+    return -1 if summary.confidence is None or math.isnan(summary.confidence) else float(summary.confidence)
 
 
-def _load_details(directory: Path, summary: CaseSummary) -> Details | None:
-    """A failed case has no preview: any stored one is from an earlier run."""
-    return None if summary.status == "failed" else load_details(directory, summary.case)
-
-
-def _build_legend(cases: Iterable[Details | None]) -> dict[str, _LegendEntry]:
+def _build_legend(cards: Iterable[Card]) -> dict[str, _LegendEntry]:
+    groups = defaultdict(list)
+    for card in cards:
+        groups[card.structures].append(card.confidences)
     legend: dict[str, _LegendEntry] = {}
-    for details in filter(None, cases):
-        for structure in details.structures:
-            entry = legend.setdefault(structure.name, _LegendEntry(structure.label))
-            if structure.confidence is not None:
-                entry.confidence_sum += structure.confidence
-                entry.count += 1
+    for structures, rows in groups.items():
+        columns = np.frombuffer(b"".join(rows), "<f8").reshape(len(rows), -1).T
+        for (name, label), confidences in zip(msgspec.msgpack.decode(structures), columns, strict=True):
+            entry = legend.setdefault(name, _LegendEntry(label))
+            entry.confidence_sum += float(np.nansum(confidences))
+            entry.count += int(np.count_nonzero(~np.isnan(confidences)))
     return legend
-
-
-def _build_card(directory: Path, summary: CaseSummary, score: CaseScore | None, measured: MeasuredCase | None) -> _Card:
-    details = _load_details(directory, summary)
-    means = {name: mean for name, mean in score.get_means().items() if name.startswith(_CARD_METRICS)} if score else {}
-    has_truth = bool(details and score) and (directory / get_preview_path(summary.case, "truth")).exists()
-    tables = _build_tables(details or Details(""), score)
-    if measured:
-        rows = [[f"m{index}", item.name, item.format_value()] for index, item in enumerate(measured.values)]
-        tables.insert(0, {"header": ["measurement", "value"], "rows": rows})
-    return _Card(summary, details, means, has_truth, measured, tables)
 
 
 def _build_tables(details: Details, score: CaseScore | None) -> list[dict]:

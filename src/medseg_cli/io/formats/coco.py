@@ -1,10 +1,11 @@
 """COCO JSON: polygons, run-length masks, bounding boxes and keypoints."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+import msgspec
 import numpy as np
 
 from medseg_cli.core.annotation import Annotation, LabelMap, Landmarks
@@ -12,6 +13,16 @@ from medseg_cli.io.formats import documents, outlines
 from medseg_cli.io.formats.geometry import ImageGeometry
 from medseg_cli.io.formats.naming import find_shared_point_names, normalize_name
 from medseg_cli.io.formats.shapes import Drawing, decode_runs
+
+
+class Entry(msgspec.Struct, frozen=True, array_like=True, gc=False):
+    """One image. Each `bytes` holds the members of a JSON object, except the ids that depend on the other images."""
+
+    image: bytes
+    named_ids: tuple[tuple[int, str], ...]
+    structures: dict[str, bytes]
+    landmark_names: tuple[str, ...]
+    keypoints: bytes
 
 
 def is_coco(document: Any) -> bool:
@@ -56,29 +67,50 @@ def read_annotation(document: Any, path: Path, geometry: ImageGeometry) -> Annot
     )
 
 
-def encode_dataset(cases: Iterable[tuple[str, ImageGeometry, Annotation]], names: dict[int, str]) -> bytes:
-    """Encode `(image file name, geometry, annotation)` cases as one file. Landmarks form an additional category."""
-    images = []
-    items: list[dict[str, Any]] = []
-    categories: list[dict[str, Any]] = [{"id": label, "name": name} for label, name in sorted(names.items())]
-    keypoint_categories: dict[tuple[str, ...], int] = {}
-    for image_id, (file_name, geometry, annotation) in enumerate(cases, 1):
-        height, width = geometry.grid.shape
-        images.append({"id": image_id, "file_name": file_name, "height": height, "width": width})
-        new_items = _encode_structures(annotation.labels) if annotation.labels else []
-        if landmarks := annotation.landmarks:
-            unused_id = max(names, default=0) + len(keypoint_categories) + 1
-            category_id = keypoint_categories.setdefault(landmarks.names, unused_id)
-            new_items.append(_encode_keypoints(landmarks, geometry, category_id))
-        items += [{"id": index, "image_id": image_id, **item} for index, item in enumerate(new_items, len(items) + 1)]
-    for point_names, category_id in keypoint_categories.items():
-        name = "landmarks" if "landmarks" not in names.values() else f"landmarks {category_id}"
-        categories.append({"id": category_id, "name": name, "keypoints": point_names, "skeleton": []})
-    categories = [{"supercategory": "", **category} for category in categories]
-    info = {"description": "medseg results"}
-    return documents.encode_json(
-        {"info": info, "licenses": [], "images": images, "annotations": items, "categories": categories}
+def encode_entry(file_name: str, geometry: ImageGeometry, annotation: Annotation) -> Entry:
+    labels, landmarks = annotation.labels, annotation.landmarks
+    height, width = geometry.grid.shape
+    return Entry(
+        _encode_members({"file_name": file_name, "height": height, "width": width}),
+        tuple(labels.names.items()) if labels else (),
+        {labels.names[label]: _encode_members(item) for label, item in _encode_structures(labels)} if labels else {},
+        landmarks.names if landmarks else (),
+        _encode_members(_encode_keypoints(landmarks, geometry)) if landmarks else b"",
     )
+
+
+def join_entries(entries: Iterable[Entry], ids_by_name: Mapping[str, int]) -> bytes:
+    """Encode `entries` as one file. Each set of landmark names forms an additional category."""
+    images: list[msgspec.Raw] = []
+    items: list[msgspec.Raw] = []
+    categories: list[dict[str, Any]] = [
+        {"id": ids_by_name[name], "name": name} for name in sorted(ids_by_name, key=ids_by_name.__getitem__)
+    ]
+    keypoint_categories: dict[tuple[str, ...], int] = {}
+    first_unused_id = max(ids_by_name.values(), default=0) + 1
+    for image_id, entry in enumerate(entries, 1):
+        images.append(msgspec.Raw(b'{"id":%d,%b}' % (image_id, entry.image)))
+        parts = sorted((ids_by_name[name], members) for name, members in entry.structures.items())
+        if entry.keypoints:
+            unused_id = first_unused_id + len(keypoint_categories)
+            parts.append((keypoint_categories.setdefault(entry.landmark_names, unused_id), entry.keypoints))
+        items += [
+            msgspec.Raw(b'{"id":%d,"image_id":%d,"category_id":%d,%b}' % (item_id, image_id, category_id, members))
+            for item_id, (category_id, members) in enumerate(parts, len(items) + 1)
+        ]
+    for point_names, category_id in keypoint_categories.items():
+        name = "landmarks" if "landmarks" not in ids_by_name else f"landmarks {category_id}"
+        categories.append({"id": category_id, "name": name, "keypoints": point_names, "skeleton": []})
+    # ASCII, unlike msgspec's output: pycocotools opens the file in the locale's encoding.
+    category_json = msgspec.Raw(documents.encode_json([{"supercategory": "", **category} for category in categories]))
+    info = {"description": "medseg results"}
+    return msgspec.json.encode(
+        {"info": info, "licenses": [], "images": images, "annotations": items, "categories": category_json}
+    )
+
+
+def _encode_members(item: dict[str, Any]) -> bytes:
+    return documents.encode_json(item)[1:-1]
 
 
 def _find_shared_keypoint_names(items: list[Any], categories: dict[Any, Any]) -> set[str]:
@@ -89,25 +121,21 @@ def _find_shared_keypoint_names(items: list[Any], categories: dict[Any, Any]) ->
     return find_shared_point_names(skeletons_by_image.values())
 
 
-def _encode_structures(labels: LabelMap) -> list[dict[str, Any]]:
+def _encode_structures(labels: LabelMap) -> Iterator[tuple[int, dict[str, Any]]]:
     """COCO polygons cannot have holes, so a structure with one is a run-length mask, which requires `iscrowd`."""
-    items = []
     for label, mask, origin in outlines.iter_cropped_masks(labels):
         exteriors, holes = outlines.trace_contours(mask, origin)
         segmentation = _encode_runs(labels.get_mask(label)) if holes else [np.ravel(xy).tolist() for xy in exteriors]
         box = [*origin[::-1].tolist(), *mask.shape[::-1]]
-        item = {"segmentation": segmentation, "area": int(mask.sum()), "bbox": box, "iscrowd": int(bool(holes))}
-        items.append({"category_id": label, **item})
-    return items
+        yield label, {"segmentation": segmentation, "area": int(mask.sum()), "bbox": box, "iscrowd": int(bool(holes))}
 
 
-def _encode_keypoints(landmarks: Landmarks, geometry: ImageGeometry, category_id: int) -> dict[str, Any]:
+def _encode_keypoints(landmarks: Landmarks, geometry: ImageGeometry) -> dict[str, Any]:
     is_inside, points = geometry.contains_points(landmarks.points), landmarks.points[:, ::-1].astype(float).round(4)
     visible = points[is_inside]
     box = [*visible.min(axis=0).tolist(), *np.ptp(visible, axis=0).tolist()] if len(visible) else [0] * 4
     triples = [(*point, 2) if inside else (0, 0, 0) for point, inside in zip(points.tolist(), is_inside, strict=True)]
     return {
-        "category_id": category_id,
         "keypoints": [value for triple in triples for value in triple],
         "num_keypoints": len(visible),
         "segmentation": [],
