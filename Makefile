@@ -5,8 +5,9 @@ UV := $(shell command -v uv || echo $(LOCAL_UV))
 VENV ?= .venv
 BIN = $(VENV)/bin
 INSTALLED = $(VENV)/installed
+NODE_INSTALLED = node_modules/.package-lock.json
 
-.PHONY: demo test lint install environment interpreter pins clean
+.PHONY: demo test test-slow lint install environment interpreter pins clean
 
 demo: $(INSTALLED)
 	rm -rf demo
@@ -17,14 +18,19 @@ demo: $(INSTALLED)
 	$(BIN)/medseg view demo/result/cases/hand-001.h5 -o demo/overlay.png
 	@echo "Look at demo/overlay.png, and open demo/result/report.html in a browser."
 
-test: $(INSTALLED)
+test: $(INSTALLED) $(NODE_INSTALLED)
+	npm test
 	$(BIN)/pytest -n auto --maxprocesses 4 --dist loadfile -ra
 
-lint: $(INSTALLED)
+test-slow: $(INSTALLED)
+	$(BIN)/pytest -n 2 tests/results/test_stateful.py --stateful-examples 300
+
+lint: $(INSTALLED) $(NODE_INSTALLED)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	npm run lint
 
 # For users: the command `medseg` in ~/.local/bin, in an environment of its own. Example: make install EXTRAS=cluster
 install: interpreter
@@ -50,10 +56,14 @@ $(INSTALLED): setup.cfg pyproject.toml requirements-dev.txt .python-version | in
 		|| echo "GCO did not build: the optimisers 'expansion' and 'swap' are unavailable."
 	touch $@
 
+$(NODE_INSTALLED): package.json package-lock.json
+	@command -v npm >/dev/null || { echo "npm was not found: install Node.js 26." >&2; exit 1; }
+	npm ci --no-audit --no-fund
+
 $(LOCAL_UV):
 	@python3 -m pip install --quiet --disable-pip-version-check --target .tools uv 2>/dev/null \
 		|| { python3 -m venv .tools && .tools/bin/pip install --quiet uv; } >/dev/null 2>&1 \
 		|| { echo "uv could not be installed with python3: install uv, or python3 with pip." >&2; exit 1; }
 
 clean:
-	rm -rf $(VENV) .tools demo build dist src/*.egg-info
+	rm -rf $(VENV) .tools node_modules demo build dist src/*.egg-info

@@ -1,3 +1,4 @@
+// biome-ignore lint/suspicious/noRedundantUseStrict: the report inlines this file as a classic script
 "use strict";
 const getElement = (selector) => document.querySelector(selector);
 const cards = [...document.querySelectorAll("article")];
@@ -11,19 +12,21 @@ function applyFilters() {
     const matchesSearch = card.querySelector("h2").textContent.toLowerCase().includes(text);
     card.hidden = !matchesSearch || (status !== "" && card.dataset.status !== status);
   }
-  for (const layer of ["overlay", "truth"]) document.body.classList.toggle("no-" + layer, !getElement("#" + layer)?.checked);
+  for (const layer of ["overlay", "truth"])
+    document.body.classList.toggle(`no-${layer}`, !getElement(`#${layer}`)?.checked);
 }
 
 function toggleLayer(layer) {
-  const checkbox = getElement("#" + layer);
+  const checkbox = getElement(`#${layer}`);
   if (checkbox) checkbox.checked = !checkbox.checked;
   applyFilters();
 }
 
 function highlightElement(element) {
   const overlay = viewport.querySelector(".overlay");
-  if (overlay) overlay.src = overlay.src.split("#")[0] + (element && "#" + element);
-  for (const path of viewport.querySelectorAll("path")) path.classList.toggle("highlighted", path.classList[0] === element);
+  if (overlay) overlay.src = overlay.src.split("#")[0] + (element && `#${element}`);
+  for (const path of viewport.querySelectorAll("path"))
+    path.classList.toggle("highlighted", path.classList[0] === element);
 }
 
 function buildTable({ header, rows }) {
@@ -47,7 +50,10 @@ function openCase(card) {
   viewport.classList.remove("zoomed");
   viewport.replaceChildren(card.querySelector("figure").cloneNode(true));
   caseDetails.dataset.status = card.dataset.status;
-  caseDetails.replaceChildren(card.querySelector(".summary").cloneNode(true), ...JSON.parse(card.dataset.tables).map(buildTable));
+  caseDetails.replaceChildren(
+    card.querySelector(".summary").cloneNode(true),
+    ...JSON.parse(card.dataset.tables).map(buildTable),
+  );
   if (!dialog.open) dialog.showModal();
 }
 
@@ -66,10 +72,11 @@ dialog.onclose = () => currentCard.focus();
 viewport.onclick = () => viewport.classList.toggle("zoomed");
 viewport.onmousemove = (event) => (viewport.firstChild.style.transformOrigin = `${event.clientX}px ${event.clientY}px`);
 document.onkeydown = (event) => {
-  if (event.target.id === "search" || event.ctrlKey || event.metaKey || event.altKey) return;
+  const target = /** @type {HTMLElement} */ (event.target);
+  if (target.id === "search" || event.ctrlKey || event.metaKey || event.altKey) return;
   const actions = { o: () => toggleLayer("overlay"), t: () => toggleLayer("truth") };
   if (dialog.open) Object.assign(actions, { arrowleft: () => moveSelection(-1), arrowright: () => moveSelection(1) });
-  else if (cards.includes(event.target)) actions.enter = () => openCase(event.target);
+  else if (cards.includes(target)) actions.enter = () => openCase(target);
   const action = actions[event.key.toLowerCase()];
   if (!action) return;
   event.preventDefault();

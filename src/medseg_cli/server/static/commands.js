@@ -1,5 +1,5 @@
 // Every command, with its keys. The toolbar, the keyboard and the help dialog all derive from this table.
-import { createElement, createIcon, getElement } from "./dom.js";
+import { createElement, createIcon, findElements, getElement, showNotice } from "./dom.js";
 import { getPartKey } from "./model/annotation.js";
 import { openAdjacentCase, reviewCase } from "./model/cases.js";
 import { listParts } from "./model/catalog.js";
@@ -9,10 +9,22 @@ import { deleteSelectedPart, selectPart } from "./panels/part_list.js";
 import { TOOLS } from "./tools/index.js";
 import { activeViewport, viewports } from "./viewer/layout.js";
 
+/**
+ * @typedef {object} Command
+ * @property {string} label
+ * @property {string[]} keys
+ * @property {() => unknown} run
+ * @property {() => boolean} [isActive]
+ * @property {boolean} [needsCase]
+ * @property {boolean} [repeats] Whether a held key repeats it.
+ */
+
+/** @returns {[string, Command]} */
 const defineTool = (tool, label, key) => [
   tool,
   { label, keys: [key], run: () => updateState({ tool }), isActive: () => state.tool === tool },
 ];
+/** @returns {[string, Command]} */
 const defineToggle = (setting, label, key) => [
   setting,
   { label, keys: [key], run: () => updateState({ [setting]: !state[setting] }), isActive: () => state[setting] },
@@ -20,7 +32,6 @@ const defineToggle = (setting, label, key) => [
 const defineReview = (reviewState, label, key) => ({
   label,
   keys: [key],
-  mode: "review",
   run: () => reviewCase(reviewState),
 });
 const scaleBrush = (factor) => updateState({ brushRadius: Math.min(Math.max(state.brushRadius * factor, 1), 80) });
@@ -40,8 +51,22 @@ function cancelGesture() {
   else updateState({ tool: "select", selectedKey: null });
 }
 
+let isRemovingVertices = false; // until the next click or other command
+
+/** A series of key presses that removes vertices ends at the first vertex, and never reaches the selected part. */
+function deleteVertexOrPart() {
+  if (TOOLS[state.tool].removeVertex?.()) isRemovingVertices = true;
+  else if (!isRemovingVertices) deleteSelectedPart();
+}
+
+/** @param {boolean} isReverted */
+function reportRevert(isReverted) {
+  if (!isReverted) showNotice("Skipped an edit that another tab or run has replaced.");
+}
+
+/** @type {Map<string, Command>} */
 const COMMANDS = new Map([
-  ["accept", defineReview("accepted", "Accept, and go to the next case", "A")],
+  ["accept", defineReview("accepted", "Accept or confirm, and go to the next case", "A")],
   ["reject", defineReview("rejected", "Reject, and go to the next case", "X")],
   ["unreview", defineReview("", "Withdraw the review", "U")],
   ["next", { label: "Next case", keys: ["N", "ArrowRight"], needsCase: false, run: () => openAdjacentCase(1) }],
@@ -61,14 +86,18 @@ const COMMANDS = new Map([
     {
       label: "Delete a vertex or a part",
       keys: ["Delete", "Backspace"],
-      run: () => TOOLS[state.tool].removeVertex?.() || deleteSelectedPart(),
+      run: deleteVertexOrPart,
     },
   ],
   [
     "undo",
-    { label: "Undo", keys: ["Ctrl+Z"], run: () => TOOLS[state.tool].removeVertex?.() || state.session.undoEdit() },
+    {
+      label: "Undo",
+      keys: ["Ctrl+Z"],
+      run: () => TOOLS[state.tool].removeVertex?.() || reportRevert(state.session.undoEdit()),
+    },
   ],
-  ["redo", { label: "Redo", keys: ["Ctrl+Shift+Z", "Ctrl+Y"], run: () => state.session.redoEdit() }],
+  ["redo", { label: "Redo", keys: ["Ctrl+Shift+Z", "Ctrl+Y"], run: () => reportRevert(state.session.redoEdit()) }],
   [
     "register",
     {
@@ -97,7 +126,8 @@ const formatKey = (key) => ({ ArrowLeft: "←", ArrowRight: "→", ArrowUp: "↑
 
 /** No command runs during a drag, and most need a loaded case. */
 function runCommand({ run, needsCase = true }) {
-  if (!state.draft && (state.session || !needsCase)) run();
+  isRemovingVertices &&= run === deleteVertexOrPart;
+  if (!state.dragAnnotation && (state.session || !needsCase)) run();
 }
 
 function handleKey(event, commands) {
@@ -112,15 +142,16 @@ function handleKey(event, commands) {
   if (!event.repeat || command.repeats) runCommand(command);
 }
 
+/** @type {(target: Element) => HTMLElement | null} */
+const findControl = (target) => target.closest("button, [type=checkbox], [type=range]");
+
 export function startCommands() {
-  const commands = [...COMMANDS.values()].filter(({ mode }) => !mode || mode === state.workspace.mode);
+  const commands = [...COMMANDS.values()];
   addEventListener("keydown", (event) => handleKey(event, commands));
+  addEventListener("pointerdown", () => (isRemovingVertices = false));
   // A clicked button gives up the focus, so that Space and Enter keep their meaning in the viewer.
-  addEventListener(
-    "click",
-    ({ target, detail }) => detail && target.closest("button, [type=checkbox], [type=range]")?.blur(),
-  );
-  for (const button of document.querySelectorAll("[data-command]")) {
+  addEventListener("click", ({ target, detail }) => detail && target instanceof Element && findControl(target)?.blur());
+  for (const button of findElements("[data-command]")) {
     const command = COMMANDS.get(button.dataset.command);
     const key = formatKey(command.keys[0]);
     button.append(button.textContent ? createElement("kbd", {}, key) : createIcon(button.dataset.command));
@@ -135,8 +166,8 @@ export function startCommands() {
       ...keys.map((key) => createElement("kbd", {}, formatKey(key))),
     );
   getElement("help-list").prepend(...commands.map(createHelpRow));
-  watchState(["tool", "session"], () =>
-    Object.values(TOOLS).forEach((tool) => tool !== TOOLS[state.tool] && tool.cancelShape?.()),
-  );
+  watchState(["tool", "session"], () => {
+    for (const tool of Object.values(TOOLS)) if (tool !== TOOLS[state.tool]) tool.cancelShape?.();
+  });
   watchState(["session"], () => TOOLS[state.tool].cancelShape?.());
 }

@@ -3,6 +3,7 @@ import { startCommands } from "./commands.js";
 import { getElement, showNotice } from "./dom.js";
 import { indexParts } from "./model/annotation.js";
 import { openCase, refreshCases } from "./model/cases.js";
+import { startRenameChannel } from "./model/renaming.js";
 import { startSaveQueue } from "./model/save_queue.js";
 import { state, updateState } from "./model/state.js";
 import { startCaseList } from "./panels/case_list.js";
@@ -22,6 +23,7 @@ document.body.dataset.mode = workspace.mode;
 getElement("workspace-title").textContent = workspace.title;
 
 startSaveQueue();
+startRenameChannel();
 startViewer();
 startCommands();
 startCaseList();

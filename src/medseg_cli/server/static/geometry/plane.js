@@ -5,10 +5,16 @@ import { appendRun, visitRowSpans } from "./runs.js";
  * A position [x, y] is continuous, with pixel i covering [i, i + 1); a point holds three float indices.
  */
 export class Plane {
+  /** @param {number[]} shape @param {number} axis @param {number} index */
   constructor(shape, axis, index) {
-    Object.assign(this, { shape, axis, index, key: `${axis}:${index}` });
-    [this.rowAxis, this.columnAxis] = [0, 1, 2].filter((other) => other !== axis);
-    [this.height, this.width] = [shape[this.rowAxis], shape[this.columnAxis]];
+    this.shape = shape;
+    this.axis = axis;
+    this.index = index;
+    this.key = `${axis}:${index}`;
+    this.rowAxis = axis === 0 ? 1 : 0;
+    this.columnAxis = axis === 2 ? 1 : 2;
+    this.height = shape[this.rowAxis];
+    this.width = shape[this.columnAxis];
     this.strides = [shape[1] * shape[2], shape[2], 1];
   }
 

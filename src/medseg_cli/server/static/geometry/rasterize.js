@@ -24,11 +24,14 @@ export function rasterizePolygons(polygons, { width, height }) {
   return runs;
 }
 
-/** The area that an ellipse with `radii` sweeps from `start` to `end`. */
+/**
+ * The area that an ellipse with `radii` sweeps from `start` to `end`.
+ * @type {(start: number[], end: number[], radii: number[], plane: {width: number, height: number}) => number[]}
+ */
 export function rasterizeStroke(start, end, [radiusX, radiusY], plane) {
   const HALF_VERTEX_COUNT = 24;
   const heading = Math.atan2((end[1] - start[1]) / radiusY, (end[0] - start[0]) / radiusX);
-  const buildCap = ([x, y], startAngle) =>
+  const buildCap = (/** @type {number[]} */ [x, y], startAngle) =>
     Array.from({ length: HALF_VERTEX_COUNT + 1 }, (_, index) => {
       const angle = startAngle + (index * Math.PI) / HALF_VERTEX_COUNT;
       return [x + radiusX * Math.cos(angle), y + radiusY * Math.sin(angle)];

@@ -11,7 +11,9 @@ function combineRuns(first, second, isInside) {
   return result;
 }
 
+/** @type {(first: number[], second: number[]) => number[]} */
 export const uniteRuns = (first, second) => combineRuns(first, second, (a, b) => a | b);
+/** @type {(first: number[], second: number[]) => number[]} */
 export const subtractRuns = (first, second) => combineRuns(first, second, (a, b) => a & ~b);
 export const containsIndex = (runs, index) => (runs.findLastIndex((boundary) => boundary <= index) & 1) === 0;
 export const countPixels = (runs) => runs.reduce((sum, boundary, i) => sum + (i & 1 ? boundary : -boundary), 0);

@@ -4,24 +4,18 @@ import { showNotice } from "../dom.js";
 import { Plane } from "../geometry/plane.js";
 import { ImagePixels } from "../viewer/image_pixels.js";
 import { getOutlinePath } from "../viewer/overlay.js";
+import { adoptCatalog } from "./catalog.js";
 import { hasPendingEdits, saveEvents, waitUntilSaved } from "./save_queue.js";
 import { CaseSession } from "./session.js";
 import { state, updateState } from "./state.js";
+import { CASE_FILTERS } from "./summary.js";
 
 const PIXEL_CACHE_BYTES = 256 * 2 ** 20;
 const PREFETCH_COUNT = 2;
 
+/** @type {Map<string, CaseSession>} */
 const sessions = new Map(); // by case id; edited ones are kept, so that undo survives navigation
 const loadingCases = new Map(); // promises of { session, pixels } by case id, least recently used first
-
-export const isDone = (summary) => Boolean(summary.review_state);
-
-export const CASE_FILTERS = {
-  all: () => true,
-  open: (summary) => !isDone(summary),
-  flagged: (summary) => !["ok", "new"].includes(summary.status) && !isDone(summary),
-  done: isDone,
-};
 
 /** The cases that pass the filter and the search. The open case always passes the filter. */
 export function listVisibleCases() {
@@ -35,13 +29,19 @@ function getAdjacentCaseId(offset) {
   return cases[cases.findIndex((summary) => summary.id === state.caseId) + offset]?.id;
 }
 
-async function fetchCase(caseId) {
+/** Fetch the case into its session. The undo history survives, unless the image was replaced. */
+async function fetchSession(caseId) {
+  const adoptDocument = sessions.get(caseId)?.startRefresh();
   const caseDocument = await fetchJson("case", { caseId });
+  if (sessions.get(caseId)?.image.digest === caseDocument.image.digest) adoptDocument?.(caseDocument);
+  else sessions.set(caseId, new CaseSession(caseId, caseDocument));
+  return sessions.get(caseId);
+}
+
+async function fetchCase(caseId) {
+  const session = await fetchSession(caseId);
   const buffer = await (await sendRequest("pixels", { caseId })).arrayBuffer();
-  if (sessions.get(caseId)?.image.digest !== caseDocument.image.digest) {
-    sessions.set(caseId, new CaseSession(caseId, caseDocument));
-  }
-  return { session: sessions.get(caseId), pixels: new ImagePixels(buffer, caseDocument.image) };
+  return { session, pixels: new ImagePixels(buffer, session.image) };
 }
 
 function loadCase(caseId) {
@@ -69,7 +69,7 @@ async function prefetchCases(byteCount) {
   }
   for (const staleId of [...loadingCases.keys()].slice(0, -capacity)) {
     loadingCases.delete(staleId);
-    if (!sessions.get(staleId)?.undoStack.length && !hasPendingEdits(staleId)) sessions.delete(staleId);
+    if (!sessions.get(staleId)?.hasHistory && !hasPendingEdits(staleId)) sessions.delete(staleId);
   }
 }
 
@@ -77,7 +77,7 @@ export async function openCase(caseId) {
   if (caseId === undefined) return;
   const wasCached = sessions.has(caseId);
   if (caseId !== state.caseId) updateState({ selectedKey: null });
-  updateState({ caseId, loadError: "", session: null, annotation: new Map(), draft: null, measurements: [] });
+  updateState({ caseId, loadError: "", session: null, annotation: new Map(), dragAnnotation: null, measurements: [] });
   history.replaceState(null, "", `#${encodeURIComponent(caseId)}`);
   const { session, pixels, error } = await loadCase(caseId).catch((error) => ({ error }));
   if (caseId !== state.caseId) return;
@@ -89,30 +89,39 @@ export async function openCase(caseId) {
 
 export const openAdjacentCase = (offset) => openCase(getAdjacentCaseId(offset));
 
-/** Discard what is cached for `caseIds`, and reload the open case if it is one of them. */
-export function invalidateCases(caseIds = [...sessions.keys()]) {
-  for (const caseId of caseIds) [sessions, loadingCases].forEach((cache) => cache.delete(caseId));
-  return caseIds.includes(state.caseId) && openCase(state.caseId);
-}
-
-/** Adopt changes that another tab or a `transfer` run made to the case. */
+/** Adopt the server's version of the case. @param {CaseSession} session */
 async function revalidateCase(session) {
-  const { caseId, revision, annotation } = session;
-  const caseDocument = await fetchJson("case", { caseId });
-  const isEdited =
-    hasPendingEdits(caseId) || state.draft || session.revision !== revision || session.annotation !== annotation;
-  if (caseDocument.image.digest !== session.image.digest) invalidateCases([caseId]);
-  else if (caseDocument.revision !== revision && !isEdited) session.adoptDocument(caseDocument);
+  const { caseId } = session;
+  if ((await fetchSession(caseId)) === session) return;
+  loadingCases.delete(caseId);
+  if (caseId === state.caseId) await openCase(caseId);
 }
 
-/** Reload the case list. It keeps its order unless `shouldSort`, so that "next" is predictable. */
+/**
+ * Follow a rename that the server has made. Every case is fetched again before its next edit.
+ * @param {import("./session.js").Rename} rename
+ */
+export async function adoptRename(rename) {
+  for (const session of sessions.values()) session.pendingRenames.push(rename);
+  loadingCases.clear();
+  await (state.session ? refreshOpenCase() : openCase(state.caseId).then(refreshOpenCase));
+}
+
+/** The case comes first: with its old revision, a name that the catalog has released would still mean the old part. */
+async function refreshOpenCase() {
+  await waitUntilSaved();
+  if (state.session) await revalidateCase(state.session);
+  adoptCatalog((await fetchJson("workspace")).catalog);
+}
+
+/** Reload the cases and the catalog. The list keeps its order unless `shouldSort`, so that "next" is predictable. */
 export async function refreshCases(shouldSort) {
   await waitUntilSaved();
   const cases = await fetchJson("cases");
   const ranks = new Map(shouldSort ? [] : state.cases.map((summary, index) => [summary.id, index]));
   const getRank = (summary) => ranks.get(summary.id) ?? ranks.size;
   updateState({ cases: cases.toSorted((a, b) => getRank(a) - getRank(b)) });
-  if (state.session) await revalidateCase(state.session);
+  await refreshOpenCase();
 }
 
 export function reviewCase(reviewState) {
@@ -120,15 +129,19 @@ export function reviewCase(reviewState) {
   if (reviewState) openAdjacentCase(1);
 }
 
-saveEvents.addEventListener("saved", ({ detail: { caseId, summary, revision, merge } }) => {
-  updateState({ cases: state.cases.map((other) => (other.id === caseId ? summary : other)) });
+saveEvents.addEventListener("saved", (event) => {
+  const { edit, response } = /** @type {CustomEvent} */ (event).detail;
+  const { caseId } = edit;
   const session = sessions.get(caseId);
-  if (!merge) return session && Object.assign(session, { revision });
-  showNotice(`${caseId} had changed in another tab or run. Your edit was applied on top; Undo restores that version.`);
-  if (!hasPendingEdits(caseId)) session?.adoptDocument({ revision, parts: merge.parts }, merge.previous_parts);
+  updateState({ cases: state.cases.map((other) => (other.id === caseId ? response.summary : other)) });
+  adoptCatalog(response.catalog);
+  session?.handleSavedEdit(edit, response);
+  if (response.merge) showNotice(`${caseId} had changed in another tab or run. Your edit was applied on top.`);
+  if (session?.isOutdated && !hasPendingEdits(caseId)) revalidateCase(session);
 });
 
-saveEvents.addEventListener("refused", ({ detail: { caseId, error } }) => {
+saveEvents.addEventListener("refused", (event) => {
+  const { edit, error } = /** @type {CustomEvent} */ (event).detail;
   showNotice(error.message);
-  invalidateCases([caseId]);
+  if (sessions.has(edit.caseId)) revalidateCase(sessions.get(edit.caseId));
 });

@@ -1,82 +1,86 @@
-// Sends edits to the server in order. While that fails, they stay in localStorage, where the next page finds them.
+// Sends edits to the server in order, one request each so that each is a revision, and retries while that fails.
+/** @import { Change, Part } from "./annotation.js" */
 import { coalesceCalls, fetchJson } from "../api.js";
+import { readStoredEdits, removeStoredEdit, storeEdit } from "./edit_storage.js";
 import { state, updateState } from "./state.js";
 
-const RETRY_INTERVAL_MS = 1500;
-const storageSuffix = crypto.randomUUID();
-const getStoragePrefix = () => `medseg:${state.workspace.key}:`;
+/**
+ * @typedef {object} Edit
+ * @property {string} caseId
+ * @property {string} image_digest
+ * @property {string} revision
+ * @property {Change[]} changes
+ * @property {"" | "accepted" | "rejected"} [review_state]
+ *
+ * @typedef {{previous_parts: Part[], parts: Part[]}} Merge
+ */
 
-const pendingEdits = []; // { caseId, image_digest, revision, changes, review_state? }
-const everStoredEdits = new WeakSet();
-let idleResolvers = [];
+export const RETRY_INTERVAL_MS = 1500;
+const REFUSAL_STATUSES = [400, 404, 409, 413, 422];
 
-/** Emits "saved" and "refused". */
+/** @type {Edit[]} */
+const pendingEdits = [];
+/** @type {(() => void)[]} */
+const idleResolvers = [];
+
+/** Emits "saved" with the detail `{ edit, response }`, and "refused" with `{ edit, error }`. */
 export const saveEvents = new EventTarget();
+/** @param {string} caseId */
 export const hasPendingEdits = (caseId) => pendingEdits.some((edit) => edit.caseId === caseId);
-export const waitUntilSaved = () => pendingEdits.length && new Promise((resolve) => idleResolvers.push(resolve));
 
+export async function waitUntilSaved() {
+  if (pendingEdits.length) await new Promise((resolve) => idleResolvers.push(() => resolve(null)));
+}
+
+/** @param {Edit} edit */
 export function enqueueEdit(edit) {
   pendingEdits.push(edit);
   publishQueue(state.saveError);
   sendPendingEdits();
 }
 
+/** @param {string} saveError */
 function publishQueue(saveError) {
-  const storageKey = getStoragePrefix() + storageSuffix;
-  updateState({ saveError, pendingEditCount: pendingEdits.length });
-  // An edit is stored once: when another page has taken it over, it must not reappear and revert later edits.
-  const storedEdits = JSON.parse(localStorage.getItem(storageKey) ?? "[]");
-  const newEdits = saveError ? pendingEdits.filter((edit) => !everStoredEdits.has(edit)) : [];
-  if (newEdits.length) localStorage.setItem(storageKey, JSON.stringify([...storedEdits, ...newEdits]));
-  for (const edit of newEdits) everStoredEdits.add(edit);
-  if (!pendingEdits.length) localStorage.removeItem(storageKey);
-}
-
-/** One request for the leading `edits` of one case. A review ends the batch. */
-function buildBatch(edits) {
-  const { caseId, revision } = edits[0];
-  const count =
-    edits.findIndex((edit, index) => edit.review_state !== undefined || edits[index + 1]?.caseId !== caseId) + 1;
-  const changes = edits.slice(0, count).flatMap((edit) => edit.changes);
-  return { caseId, count, body: { ...edits[count - 1], revision, changes } };
+  // `every` stops at the first failure: an edit is a difference, and is invalid without its predecessors.
+  const hasUnstoredEdits = Boolean(saveError) && !pendingEdits.every(storeEdit);
+  updateState({ saveError, hasUnstoredEdits, pendingEditCount: pendingEdits.length });
 }
 
 const sendPendingEdits = coalesceCalls(async () => {
   while (pendingEdits.length) {
-    const { caseId, count, body } = buildBatch(pendingEdits);
-    const response = await fetchJson("edits", { caseId, body }).catch((error) => ({ error }));
+    const [edit] = pendingEdits;
+    const response = await fetchJson("edits", { caseId: edit.caseId, body: edit }).catch((error) => ({ error }));
     const { error } = response;
-    if (error && ![400, 404, 409, 413, 422].includes(error.status)) {
+    if (error && !REFUSAL_STATUSES.includes(error.status)) {
       publishQueue(error.status ? error.message : "the server does not respond");
       await new Promise((resolve) => setTimeout(resolve, RETRY_INTERVAL_MS));
       continue;
     }
-    pendingEdits.splice(0, count);
+    removeStoredEdit(pendingEdits.shift());
     // After a merge, later edits keep their stale revision, so that the last response brings the merged case.
-    for (const edit of error || response.merge ? [] : pendingEdits) {
-      if (edit.caseId === caseId) edit.revision = response.revision;
+    for (const next of error || response.merge ? [] : pendingEdits) {
+      if (next.caseId === edit.caseId && next.revision === edit.revision) next.revision = response.revision;
     }
     publishQueue("");
-    saveEvents.dispatchEvent(new CustomEvent(error ? "refused" : "saved", { detail: { caseId, ...response } }));
+    saveEvents.dispatchEvent(new CustomEvent(error ? "refused" : "saved", { detail: { edit, response, error } }));
   }
-  for (const resolve of idleResolvers) resolve();
-  idleResolvers = [];
+  for (const resolve of idleResolvers.splice(0)) resolve();
 });
+
+/** A closing page cannot order its requests, so it sends one per case. A review ends a request. */
+function flushPendingEdits() {
+  for (const [caseId, edits] of Map.groupBy(pendingEdits, (edit) => edit.caseId)) {
+    while (edits.length) {
+      const batch = edits.splice(0, edits.findIndex((edit) => edit.review_state !== undefined) + 1 || edits.length);
+      const body = { ...batch.at(-1), revision: batch[0].revision, changes: batch.flatMap((edit) => edit.changes) };
+      fetchJson("edits", { caseId, body, keepalive: true });
+    }
+  }
+}
 
 /** Resume the edits that an earlier page could not save, and flush this page's when it closes. */
 export function startSaveQueue() {
-  for (const key of Object.keys(localStorage).filter((name) => name.startsWith(getStoragePrefix()))) {
-    JSON.parse(localStorage.getItem(key)).forEach(enqueueEdit);
-    localStorage.removeItem(key);
-  }
+  for (const edit of readStoredEdits()) enqueueEdit(edit);
   addEventListener("beforeunload", (event) => pendingEdits.length && event.preventDefault());
-  addEventListener("pagehide", () => {
-    for (const edits of Map.groupBy(pendingEdits, (edit) => edit.caseId).values()) {
-      while (edits.length) {
-        const { caseId, count, body } = buildBatch(edits);
-        fetchJson("edits", { caseId, body, keepalive: true });
-        edits.splice(0, count);
-      }
-    }
-  });
+  addEventListener("pagehide", flushPendingEdits);
 }

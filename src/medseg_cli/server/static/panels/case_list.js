@@ -1,20 +1,21 @@
 // The case list. Only the rows in view exist in the DOM.
 import { createElement, getElement } from "../dom.js";
-import { CASE_FILTERS, isDone, listVisibleCases, openCase } from "../model/cases.js";
+import { listVisibleCases, openCase } from "../model/cases.js";
 import { state, updateState, watchState } from "../model/state.js";
+import { CASE_FILTERS, getDisplayStatus, isDone } from "../model/summary.js";
 
 const ROW_HEIGHT = 46; // as in style.css
 
 function createRow(summary, index) {
   const { id, status, review_state, confidence, message } = summary;
-  const detail = review_state || message || status;
+  const detail = isDone(summary) ? review_state : [review_state, message || status].filter(Boolean).join("; ");
   return createElement(
     "li",
     {
       role: "option",
       ariaSelected: id === state.caseId,
       title: `${id}\n${detail}`,
-      dataset: { status: review_state || status },
+      dataset: { status: getDisplayStatus(summary) },
       style: { top: `${index * ROW_HEIGHT}px` },
       onpointerdown: () => id !== state.caseId && openCase(id),
     },
@@ -42,7 +43,7 @@ function scrollToOpenCase() {
 
 function renderFilters(cases, caseFilter) {
   const isReview = state.workspace.mode === "review";
-  const labels = { all: "All", open: "To do", flagged: isReview ? "Flagged" : "Suggested", done: "Done" };
+  const labels = { all: "All", open: "To do", flagged: isReview ? "Flagged" : "Priority", done: "Done" };
   const createButton = ([name, matchesFilter]) =>
     createElement(
       "button",
@@ -51,7 +52,7 @@ function renderFilters(cases, caseFilter) {
       labels[name],
     );
   getElement("case-filters").replaceChildren(...Object.entries(CASE_FILTERS).map(createButton));
-  const doneCount = cases.filter(isDone).length;
+  const doneCount = cases.filter(isReview ? isDone : ({ status }) => status === "annotated").length;
   Object.assign(getElement("progress"), { max: cases.length, value: doneCount });
   getElement("progress-text").textContent = `${doneCount} of ${cases.length} ${isReview ? "reviewed" : "annotated"}`;
 }

@@ -6,7 +6,7 @@ import { state, updateState, watchState } from "../model/state.js";
 const fetchMeasurements = coalesceCalls(async () => {
   const { session } = state;
   if (!session) return;
-  const landmarks = [...(state.draft ?? state.annotation).values()].filter((part) => part.kind === "landmark");
+  const landmarks = [...(state.dragAnnotation ?? state.annotation).values()].filter((part) => part.kind === "landmark");
   const measurements = await fetchJson("measurements", { caseId: session.caseId, body: { landmarks } });
   if (session === state.session) updateState({ measurements });
 });
@@ -24,6 +24,6 @@ export function startMeasurements() {
   const list = getElement("measurement-list");
   getElement("measurements").hidden = false;
   list.onpointerleave = () => updateState({ highlightedMeasurement: null });
-  watchState(["annotation", "draft", "pendingEditCount"], fetchMeasurements);
+  watchState(["annotation", "dragAnnotation", "pendingEditCount"], fetchMeasurements);
   watchState(["measurements"], (measurements) => list.replaceChildren(...measurements.map(createRow)));
 }

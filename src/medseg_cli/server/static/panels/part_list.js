@@ -1,11 +1,12 @@
 // The lists of structures and landmarks: select, create, rename, colour, hide, pin and delete.
-import { createElement, createIcon, getElement } from "../dom.js";
-import { editPart, getEmptyGeometry, getPartKey, isPresent } from "../model/annotation.js";
-import { invalidateCases } from "../model/cases.js";
-import { createPart, findPart, listParts, postCatalogChange } from "../model/catalog.js";
-import { waitUntilSaved } from "../model/save_queue.js";
+import { createElement, createIcon, findElements, getElement, showNotice } from "../dom.js";
+import { editPart, getEmptyGeometry, getPartKey, isPinned, isPresent } from "../model/annotation.js";
+import { addPart, findPart, isDraft, listParts, postCatalogChange } from "../model/catalog.js";
+import { renamePart } from "../model/renaming.js";
 import { state, updateState, watchState } from "../model/state.js";
 import { viewports } from "../viewer/layout.js";
+
+const PART_KINDS = /** @type {const} */ (["structure", "landmark"]);
 
 /** A landmark's point, or the centre of a structure's middle run. */
 function getRepresentativePoint({ point, runs }) {
@@ -32,18 +33,13 @@ function activateDrawingTool(kind) {
 }
 
 /** Clear the selected part in this case. If it is empty already, remove its name from the catalog. */
-export async function deleteSelectedPart() {
+export function deleteSelectedPart() {
   const part = findPart(state.selectedKey);
   if (!part) return;
-  if (isPresent(part))
-    return state.session.commitAnnotation(editPart(state.annotation, part, getEmptyGeometry(part.kind)));
-  await changeCatalogEntry("remove", part);
-}
-
-async function changeCatalogEntry(action, { kind, name }, fields) {
-  await waitUntilSaved();
-  await postCatalogChange(action, { kind, name, ...fields });
-  await invalidateCases();
+  const { kind, name } = part;
+  if (!isPresent(part)) return postCatalogChange("remove", { kind, name });
+  state.session.commitAnnotation(editPart(state.annotation, part, getEmptyGeometry(kind)));
+  showNotice(`Cleared ${name} in this case. Ctrl+Z restores it.`);
 }
 
 /** A text field that passes its value to `onSubmit` on Enter or blur. Escape cancels. */
@@ -58,17 +54,23 @@ function createNameInput(value, onSubmit) {
     if (name && name !== value) onSubmit(name);
     requestAnimationFrame(renderLists);
   };
-  queueMicrotask(() => input.select() ?? input.focus());
+  queueMicrotask(() => {
+    input.select();
+    input.focus();
+  });
   return input;
 }
 
-function startRename(part, label) {
-  label.replaceWith(
-    createNameInput(part.name, async (name) => {
-      await changeCatalogEntry("rename", part, { new_name: name });
-      updateState({ selectedKey: getPartKey({ ...part, name }) });
-    }),
-  );
+function startRename({ kind, name }, label) {
+  label.replaceWith(createNameInput(name, (newName) => renamePart({ kind, name, new_name: newName })));
+}
+
+/** @param {import("../model/annotation.js").Part} part */
+function describeState(part) {
+  if (part.has_conflict) return "conflict";
+  if (part.is_pinned) return "";
+  const flag = part.is_truncated ? "truncated" : isDraft(part) ? "draft" : "";
+  return `${flag} ${part.confidence?.toFixed(2) ?? ""}`.trim();
 }
 
 function createToggle(icon, title, isPressed, onclick) {
@@ -80,28 +82,26 @@ function createToggle(icon, title, isPressed, onclick) {
 }
 
 function createRow(part) {
-  const { kind, name, color, confidence, is_pinned, is_uncertain } = part;
+  const { kind, name, color, is_uncertain } = part;
   const key = getPartKey(part);
   const label = createElement("span", { title: name, onclick: () => selectPart(findPart(key)) }, name);
   if (state.workspace.mode === "annotate") label.ondblclick = () => startRename(part, label);
   const toggleHidden = () => updateState({ hiddenKeys: state.hiddenKeys.symmetricDifference(new Set([key])) });
-  const togglePinned = () =>
-    state.session.commitAnnotation(new Map(state.annotation).set(key, { ...part, is_pinned: !is_pinned }));
   const saveColor = (event) => postCatalogChange("set", { kind, name, color: event.target.value });
   return createElement(
     "li",
     { role: "option", dataset: { key, isPresent: isPresent(part), isUncertain: Boolean(is_uncertain) } },
     createElement("input", { type: "color", value: color, title: "Colour", onchange: saveColor }),
     label,
-    createElement("output", { title: "Confidence" }, is_pinned ? "" : (confidence?.toFixed(2) ?? "")),
-    createToggle("pin", "Pinned: re-registration keeps it", is_pinned, togglePinned),
+    createElement("output", { title: "State and confidence" }, describeState(part)),
+    createToggle("pin", "Pinned: re-registration keeps it", isPinned(part), () => state.session.togglePin(part)),
     createToggle("hide", "Hide", state.hiddenKeys.has(key), toggleHidden),
   );
 }
 
 function renderLists() {
   if (document.activeElement.matches(".parts input[type=text]")) return;
-  for (const kind of ["structure", "landmark"]) {
+  for (const kind of PART_KINDS) {
     const parts = state.session ? listParts().filter((part) => part.kind === kind) : [];
     getElement(`${kind}-list`).replaceChildren(...parts.map(createRow));
     getElement(`${kind}-count`).textContent = parts.length ? `${parts.filter(isPresent).length} / ${parts.length}` : "";
@@ -110,13 +110,13 @@ function renderLists() {
 }
 
 function highlightSelection() {
-  for (const row of document.querySelectorAll(".parts li")) row.ariaSelected = row.dataset.key === state.selectedKey;
+  for (const row of findElements(".parts li")) row.ariaSelected = row.dataset.key === state.selectedKey;
 }
 
 export function startPartList() {
-  for (const kind of ["structure", "landmark"]) {
+  for (const kind of PART_KINDS) {
     getElement(`add-${kind}`).onclick = () => {
-      const input = createNameInput("", (name) => selectPart(createPart(kind, name)));
+      const input = createNameInput("", (name) => selectPart(addPart(kind, name)));
       getElement(`${kind}-list`).append(createElement("li", {}, input));
     };
   }

@@ -18,6 +18,15 @@ function showProgress({ is_running, completed_count, total_count }) {
   );
 }
 
+function describeUpdate({ completed_count, total_count, rejected_count, corrected_count }) {
+  const sentences = [
+    `Updated ${completed_count} of ${total_count} cases.`,
+    rejected_count && `Rejected cases (${rejected_count}) were predicted again, and stay rejected.`,
+    corrected_count && `In corrected cases (${corrected_count}), only the unchecked parts were predicted again.`,
+  ];
+  return sentences.filter(Boolean).join(" ");
+}
+
 async function followUpdate(progress) {
   for (; progress.is_running; progress = await fetchJson("update")) {
     showProgress(progress);
@@ -25,7 +34,7 @@ async function followUpdate(progress) {
   }
   showProgress(progress);
   await refreshCases(true);
-  showNotice(progress.error || `Updated ${progress.completed_count} of ${progress.total_count} unreviewed cases.`);
+  showNotice(progress.error || describeUpdate(progress));
 }
 
 export async function startUpdateButton() {

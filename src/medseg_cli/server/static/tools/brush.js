@@ -52,12 +52,12 @@ export function createBrushTool({ erases }) {
         };
         const paintStroke = (annotation, structure) =>
           paintStructure(annotation, structure, stroke, state.allowOverlap);
-        updateState({ draft: structures.reduce(paintStroke, state.draft ?? state.annotation) });
+        updateState({ dragAnnotation: structures.reduce(paintStroke, state.dragAnnotation ?? state.annotation) });
         previousPosition = pointer.position;
         onHover(pointer);
       };
       onMove(startPointer);
-      return { onMove, onRelease: () => state.draft && state.session.commitAnnotation(state.draft) };
+      return { onMove, onRelease: () => state.dragAnnotation && state.session.commitAnnotation(state.dragAnnotation) };
     },
     drawPreview(context, viewport) {
       if (state.toolPreview?.viewport !== viewport) return;

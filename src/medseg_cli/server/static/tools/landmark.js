@@ -8,8 +8,8 @@ import { listVisibleLandmarks } from "../viewer/overlay.js";
 const HIT_RADIUS = 10; // CSS pixels
 
 export function findLandmarkAt({ viewport, screenPosition }) {
-  const getDistance = ({ point }) =>
-    measureDistance(viewport.toScreen(viewport.plane.projectPoint(point)), screenPosition);
+  const getDistance = (landmark) =>
+    measureDistance(viewport.toScreen(viewport.plane.projectPoint(landmark.point)), screenPosition);
   const candidates = listVisibleLandmarks(viewport.plane).filter((landmark) => getDistance(landmark) <= HIT_RADIUS);
   return candidates.sort((a, b) => getDistance(a) - getDistance(b))[0];
 }
@@ -25,11 +25,11 @@ export function startLandmarkDrag(landmark, { viewport: { plane }, position: sta
         position.map((value, index) => value + offset[index]),
         landmark.point[plane.axis],
       );
-      updateState({ draft: editPart(state.annotation, landmark, { point }) });
+      updateState({ dragAnnotation: editPart(state.annotation, landmark, { point }) });
     },
     onRelease() {
-      if (!state.draft) return;
-      state.session.commitAnnotation(state.draft);
+      if (!state.dragAnnotation) return;
+      state.session.commitAnnotation(state.dragAnnotation);
       if (state.autoRegister) registerCase();
     },
   };
@@ -49,7 +49,7 @@ export const landmarkTool = {
     if (existingLandmark) return startLandmarkDrag(existingLandmark, pointer);
     const landmark = findUnsetLandmark() ?? createPart("landmark");
     const point = pointer.viewport.plane.getPoint(pointer.position);
-    updateState({ draft: editPart(state.annotation, landmark, { point }) });
+    updateState({ dragAnnotation: editPart(state.annotation, landmark, { point }) });
     const { onMove, onRelease } = startLandmarkDrag({ ...landmark, point }, pointer);
     return {
       onMove,

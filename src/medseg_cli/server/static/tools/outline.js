@@ -98,9 +98,9 @@ export function createOutlineTool({ snapsToEdges }) {
         buildPath([positions.map((position) => viewport.toScreen(position))]),
         shape.isCutting ? "#ff7878" : "#6cffc4",
       );
-      shape.vertices.forEach(({ position }, index) =>
-        drawMarker(context, buildCircle(viewport.toScreen(position), index ? 2 : 4.5), "#fff"),
-      );
+      for (const [index, { position }] of shape.vertices.entries()) {
+        drawMarker(context, buildCircle(viewport.toScreen(position), index ? 2 : 4.5), "#fff");
+      }
     },
   };
   return tool;

@@ -29,7 +29,7 @@ function findVertexAt({ viewport, screenPosition }) {
   const structure = getSelectedStructure();
   const contours = structure ? getContours(structure.runs, viewport.plane) : [];
   for (const listIndices of [getHandleIndices, (contour) => contour.keys()]) {
-    let nearest = { distance: HIT_RADIUS };
+    let nearest = { distance: HIT_RADIUS, structure, contours, contour: null, index: 0 };
     for (const contour of contours) {
       for (const index of listIndices(contour, viewport)) {
         const distance = measureDistance(viewport.toScreen(contour[index]), screenPosition);
@@ -54,9 +54,11 @@ function startVertexDrag({ structure, contours, contour, index }, { viewport }) 
       const runs = rasterizePolygons(contours.with(contours.indexOf(contour), [...fixedVertices, position]), plane);
       const added = plane.embedRuns(subtractRuns(runs, originalRuns));
       const removed = plane.embedRuns(subtractRuns(originalRuns, runs));
-      updateState({ draft: paintStructure(state.annotation, structure, { added, removed }, state.allowOverlap) });
+      updateState({
+        dragAnnotation: paintStructure(state.annotation, structure, { added, removed }, state.allowOverlap),
+      });
     },
-    onRelease: () => state.draft && state.session.commitAnnotation(state.draft),
+    onRelease: () => state.dragAnnotation && state.session.commitAnnotation(state.dragAnnotation),
   };
 }
 
@@ -101,7 +103,7 @@ export const selectTool = {
   },
   drawPreview(context, viewport) {
     const structure = getSelectedStructure();
-    for (const contour of structure && !state.draft ? getContours(structure.runs, viewport.plane) : []) {
+    for (const contour of structure && !state.dragAnnotation ? getContours(structure.runs, viewport.plane) : []) {
       for (const index of getHandleIndices(contour, viewport)) {
         drawMarker(context, buildCircle(viewport.toScreen(contour[index]), 2.2), "#fff");
       }

@@ -16,9 +16,12 @@ const VOLUME_PANES = [
   { axis: 2, title: "Sagittal", edgeLabels: "AS" },
 ];
 
+/** @type {Viewport[]} */
 export let viewports = [];
+/** @type {Viewport} */
 export let activeViewport = null; // the one last under the pointer
 
+/** @returns {[string, object[]]} The name of the layout, and the options of each viewport. */
 function chooseLayout({ is_volume, shape, spacing }) {
   const aspectRatio = (shape[1] * spacing[1]) / (shape[2] * spacing[2]);
   if (is_volume) return ["volume", VOLUME_PANES];

@@ -1,7 +1,8 @@
 // Drawing of annotations, in CSS pixels. Uncertain structures are dashed; uncertain landmarks are hollow diamonds.
+// Drafts are dotted structures and hollow circles.
 import { getContours, simplifyContour } from "../geometry/contours.js";
-import { getPartKey } from "../model/annotation.js";
-import { listParts } from "../model/catalog.js";
+import { getPartKey, isPinned } from "../model/annotation.js";
+import { isDraft, listParts } from "../model/catalog.js";
 import { state } from "../model/state.js";
 
 const UNCERTAIN_COLOR = "#ff8a4d";
@@ -12,7 +13,7 @@ const pathCache = new WeakMap();
 let latestTolerance = 0; // in image pixels
 
 export function listVisibleParts(kind) {
-  const parts = state.showOverlay ? listParts(state.draft ?? state.annotation) : [];
+  const parts = state.showOverlay ? listParts(state.dragAnnotation ?? state.annotation) : [];
   return parts.filter((part) => part.kind === kind && !state.hiddenKeys.has(getPartKey(part)));
 }
 
@@ -25,7 +26,7 @@ export function listVisibleLandmarks({ axis, index }) {
 export function buildPath(polylines, isClosed) {
   const path = new Path2D();
   for (const polyline of polylines) {
-    polyline.forEach(([x, y], index) => (index ? path.lineTo(x, y) : path.moveTo(x, y)));
+    for (const [index, [x, y]] of polyline.entries()) path[index ? "lineTo" : "moveTo"](x, y);
     if (isClosed) path.closePath();
   }
   return path;
@@ -77,7 +78,7 @@ export function drawStructures(context, { plane, matrix }, structures) {
     const path = new Path2D();
     path.addPath(getOutlinePath(structure.runs, plane), matrix);
     Object.assign(context, { globalAlpha: state.opacity, fillStyle: structure.color }).fill(path);
-    context.setLineDash(structure.is_uncertain ? [5, 5] : []);
+    context.setLineDash(structure.is_uncertain ? [5, 5] : isDraft(structure) ? [2, 3] : []);
     const lineWidth = getPartKey(structure) === state.selectedKey || structure.is_uncertain ? 2 : 1.2;
     Object.assign(context, { globalAlpha: 1, lineWidth, lineJoin: "bevel", strokeStyle: structure.color }).stroke(path);
   }
@@ -90,24 +91,11 @@ export function drawLandmarks(context, viewport) {
     const isSelected = getPartKey(landmark) === state.selectedKey;
     context.globalAlpha = Math.abs(landmark.point[plane.axis] - plane.index) <= 0.5 ? 1 : 0.45;
     if (landmark.is_uncertain) {
-      strokePath(
-        context,
-        buildPath(
-          [
-            [
-              [x - 6, y],
-              [x, y - 6],
-              [x + 6, y],
-              [x, y + 6],
-            ],
-          ],
-          true,
-        ),
-        UNCERTAIN_COLOR,
-        2,
-      );
-    } else if (landmark.is_pinned) {
+      strokePath(context, new Path2D(`M${x - 6} ${y}l6 -6l6 6l-6 6z`), UNCERTAIN_COLOR, 2);
+    } else if (isPinned(landmark)) {
       drawMarker(context, new Path2D(`M${x - 3} ${y - 3}h6v6h-6z`), landmark.color);
+    } else if (isDraft(landmark)) {
+      strokePath(context, buildCircle([x, y], 3.5), landmark.color);
     } else {
       drawMarker(context, buildCircle([x, y], 3), landmark.color);
     }

@@ -7,11 +7,9 @@ const [MIDDLE_BUTTON, RIGHT_BUTTON] = [1, 2];
 const WHEEL_DELTA_PER_SLICE = 40;
 
 let isSpacePressed = false;
-for (const type of ["keydown", "keyup", "blur"]) {
-  addEventListener(type, (event) => {
-    if (type === "blur" || event.code === "Space") isSpacePressed = type === "keydown";
-  });
-}
+addEventListener("keydown", ({ code }) => (isSpacePressed ||= code === "Space"));
+addEventListener("keyup", ({ code }) => (isSpacePressed &&= code !== "Space"));
+addEventListener("blur", () => (isSpacePressed = false));
 
 // A drag is { onMove(pointer), onRelease(pointer) }, both optional.
 const startPanDrag = ({ viewport }) => ({ onMove: ({ movement }) => viewport.panView(movement) });

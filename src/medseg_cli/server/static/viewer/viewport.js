@@ -15,7 +15,10 @@ export class Viewport {
 
   /** `region` is the [left, top, right, bottom] to fit, as fractions of the plane. */
   constructor(image, { axis = 0, region = [0, 0, 1, 1], title = "", edgeLabels = "" }) {
-    Object.assign(this, { image, axis, region, title });
+    this.image = image;
+    this.axis = axis;
+    this.region = region;
+    this.title = title;
     this.spacing = [this.plane.columnAxis, this.plane.rowAxis].map((index) => image.spacing[index]);
     this.canvases = [0, 1, 2].map(() => createElement("canvas"));
     this.caption = createElement("figcaption");
@@ -29,10 +32,12 @@ export class Viewport {
     return new Plane(this.image.shape, this.axis, state.cursor[this.axis]);
   }
 
+  /** @param {number[]} position */
   toScreen([x, y]) {
     return [this.matrix.a * x + this.matrix.e, this.matrix.d * y + this.matrix.f];
   }
 
+  /** @param {number[]} screenPosition */
   toPlane([x, y]) {
     return [(x - this.matrix.e) / this.matrix.a, (y - this.matrix.f) / this.matrix.d];
   }
@@ -57,6 +62,7 @@ export class Viewport {
     this.#setMatrix(this.#computeFittedMatrix(), true);
   }
 
+  /** @param {number[]} offset */
   panView([x, y]) {
     this.#setMatrix(new DOMMatrix().translate(x, y).multiply(this.matrix));
   }
@@ -108,10 +114,11 @@ export class Viewport {
     const { matrix, plane } = this;
     this.#drawImage(matrix, plane.index, state.windowRange);
     const structures = listVisibleParts("structure");
-    const appearance = structures.flatMap(({ runs, color, is_uncertain }) => [
+    const appearance = structures.flatMap(({ runs, color, is_uncertain, is_pinned }) => [
       runs.length && runs,
       color,
       is_uncertain,
+      is_pinned,
     ]);
     this.#drawStructures(matrix, plane.index, state.opacity, state.selectedKey, structures.length, ...appearance);
     const context = this.#clearCanvas(2);
