@@ -160,6 +160,14 @@ test("a rename takes effect in both stacks together with the new revision", asyn
   assert.deepEqual(getGeometries(), { tip: 1 });
 });
 
+test("undo follows a rename that was not announced", async () => {
+  openSession(createLandmark("L01", 1));
+  moveLandmark("L01", 2);
+  await refreshSession(createLandmark("base", 9), createLandmark("tip", 2));
+  session.undoEdit();
+  assert.deepEqual(getGeometries(), { base: 9, tip: 1 });
+});
+
 test("a deleted structure is restored separately when another has taken its name", async () => {
   openSession(createStructure("a", [0, 10]), createStructure("b", [20, 30]));
   paintRuns("b", { removed: [20, 30] });

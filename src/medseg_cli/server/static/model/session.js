@@ -4,7 +4,7 @@
 import { diffParts, getPartKey, hasSameGeometry, indexParts, isPinned, isPresent } from "./annotation.js";
 import { enqueueEdit, hasPendingEdits } from "./save_queue.js";
 import { state, updateState } from "./state.js";
-import { applyStep, createStep, getVersionsKey, rebaseStep, renameInSteps, revertStep } from "./steps.js";
+import { applyStep, createStep, findRenames, getVersionsKey, rebaseStep, renameInSteps, revertStep } from "./steps.js";
 
 /**
  * @typedef {object} ImageDescription
@@ -106,6 +106,8 @@ export class CaseSession {
    */
   #adoptParts(revision, parts) {
     if (hasPendingEdits(this.caseId) || (state.session === this && state.dragAnnotation)) return;
+    // A rename in another browser is not announced.
+    if (!this.pendingRenames.length) this.pendingRenames = findRenames(this.annotation, indexParts(parts));
     for (const { kind, name, new_name } of this.pendingRenames.splice(0)) {
       renameInSteps([...this.undoStack, ...this.redoStack], kind, name, new_name);
     }

@@ -61,3 +61,17 @@ export function renameInSteps(steps, kind, name, newName) {
     versions.after &&= { ...versions.after, name: newName };
   }
 }
+
+/**
+ * The renames that `after` shows: a part has gone, and a new one has its geometry.
+ * @type {(before: Annotation, after: Annotation) => import("./session.js").Rename[]}
+ */
+export function findRenames(before, after) {
+  const listExclusiveParts = (first, second) =>
+    [...first.values()].filter((part) => isPresent(part) && !second.has(getPartKey(part)));
+  const newParts = listExclusiveParts(after, before);
+  return listExclusiveParts(before, after).flatMap((part) => {
+    const match = newParts.find((other) => other.kind === part.kind && hasSameGeometry(other, part));
+    return match ? [{ kind: part.kind, name: part.name, new_name: match.name }] : [];
+  });
+}
