@@ -90,11 +90,12 @@ class Landmarks:
 
 @dataclass(frozen=True, eq=False)
 class Annotation:
-    """Labels and landmarks of one image. An unnamed structure is named by its id or its colour."""
+    """Labels and landmarks of one image."""
 
     labels: LabelMap | None = None
     landmarks: Landmarks | None = None
     numbered: bool = True  # False where the source format has no ids, so that those in `labels` are arbitrary
+    unnamed_ids: frozenset[int] = frozenset()  # the source gives these no name, so their id or colour serves as one
 
 
 @dataclass(frozen=True, eq=False)

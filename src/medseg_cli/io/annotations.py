@@ -68,7 +68,9 @@ def read_files(paths: Sequence[Path], geometry: ImageGeometry, *, check_points: 
     annotations = {}
     for path in paths:
         with wrap_read_errors(path, "an annotation"):
-            annotations[path] = annotation = _read_file(path, geometry)
+            annotations[path] = annotation = (
+                _read_mask_directory(path, paths, geometry) if path.is_dir() else _read_file(path, geometry)
+            )
             if annotation.landmarks:
                 _check_unique_names(annotation.landmarks)
                 if check_points:
@@ -107,9 +109,13 @@ def list_image_stems(path: Path) -> list[str] | None:
         return [parse_stem(name) for name in names if name]
 
 
+def _read_mask_directory(directory: Path, case_paths: Sequence[Path], geometry: ImageGeometry) -> Annotation:
+    """A mask that is named by an id takes its name from the table of the label file among `case_paths`."""
+    names = next((masks.read_mask_names(path) for path in case_paths if is_mask(path) and not path.is_dir()), {})
+    return masks.read_mask_directory([path for path in list_visible_paths(directory) if is_mask(path)], geometry, names)
+
+
 def _read_file(path: Path, geometry: ImageGeometry) -> Annotation:
-    if path.is_dir():
-        return masks.read_mask_directory([file for file in list_visible_paths(path) if is_mask(file)], geometry)
     path = nifti.get_header_file(path) or path
     for file_format in _FILE_FORMATS:
         if path.name.lower().endswith(file_format.suffixes) and file_format.matches(path):

@@ -56,7 +56,7 @@ def read_pair(
         if actual.grid.shape != expected.grid.shape:
             expected_size, actual_size = format_size(expected.grid.shape), format_size(actual.grid.shape)
             raise ValueError(f"the ground truth is {expected_size} but the result is {actual_size}")
-        labels = merging.unify_label_ids([expected.annotation, actual.annotation])
+        labels = merging.unify_label_ids(merging.restore_unnamed_ids(expected.annotation, actual.annotation))
         landmarks = merging.unify_landmark_order([expected.annotation.landmarks, actual.annotation.landmarks])
     grid = expected.grid if expected.grid.spacing_source else actual.grid
     true, predicted = map(Annotation, labels, landmarks, strict=True)

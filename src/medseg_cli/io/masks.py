@@ -3,7 +3,8 @@
 import itertools
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from urllib.parse import unquote
 
@@ -17,14 +18,14 @@ from medseg_cli.io import tables
 from medseg_cli.io.cases import Source, get_stem, normalize_stem
 from medseg_cli.io.formats import raster, volumes
 from medseg_cli.io.formats.geometry import ImageGeometry
-from medseg_cli.io.formats.naming import normalize_name
+from medseg_cli.io.formats.naming import disambiguate_placeholder, normalize_name
 from medseg_cli.io.formats.structures import build_annotation
 from medseg_cli.io.names import read_names
 
 NAMES_FILE = "names.csv"
 GRID_TOLERANCE_VOXELS = 0.45  # nearest-neighbour resampling by this offset changes nothing
 _ID_TOLERANCE = 0.01  # between a float and the id that it represents
-_UNSAFE_IN_FILE_NAME = re.compile(r'[/\\:*?"<>|]|%(?=[0-9A-Fa-f]{2})|^\.')
+_UNSAFE_IN_FILE_NAME = re.compile(r'[/\\:*?"<>|]|%(?=[0-9A-Fa-f]{2})|^\.|(?<=^[Ii][Dd])=')
 _MAX_FILE_NAME_BYTES = 200
 
 
@@ -37,15 +38,52 @@ def read_mask(path: Path, geometry: ImageGeometry, names: dict[str, str]) -> Ann
             f"#{raster.get_palette_colour(int(key)).hex()}": names[key] for key in names if key.isdecimal()
         } | names
     keys = {label: colours.get(label, str(label)) for label in present_ids}
-    if not names.keys() >= set(keys.values()):
+    unnamed_ids = frozenset(label for label, key in keys.items() if key not in names)
+    if unnamed_ids:
         _check_hard_edges(ids, len(present_ids))
-    return Annotation(LabelMap(ids, {label: names.get(key, key) for label, key in keys.items()}), numbered=not colours)
+    label_names = {
+        label: names.get(key) or disambiguate_placeholder(key, names.values()) for label, key in keys.items()
+    }
+    return Annotation(LabelMap(ids, label_names), numbered=not colours, unnamed_ids=unnamed_ids)
 
 
-def read_mask_directory(paths: Sequence[Path], geometry: ImageGeometry) -> Annotation:
-    """Read one binary mask per structure, named by its file's stem. The structures may overlap."""
+def read_mask_directory(
+    paths: Sequence[Path], geometry: ImageGeometry, names: dict[str, str] | None = None
+) -> Annotation:
+    """Read one binary mask per structure, named as by `parse_mask_file_names`. The structures may overlap."""
     check_count(len(paths), MAX_STRUCTURES, "masks")
-    return build_annotation(_read_binary_masks(paths, geometry), geometry.grid.shape)
+    structure_names = parse_mask_file_names([get_stem(path) for path in paths], names or {})
+    structures = _read_binary_masks(zip(structure_names, paths, strict=True), geometry)
+    return build_annotation(structures, geometry.grid.shape)
+
+
+def get_mask_file_names(names: dict[int, str]) -> dict[int, str]:
+    """Return the stem of each structure's file in `masks/<stem>/`, by id.
+
+    Characters that are unsafe in a file name are percent-encoded. A name that is too long, or that differs from
+    another only in letter case, is replaced by `id=N`, to which no name is encoded.
+    """
+    name_counts, stems = Counter(map(normalize_stem, names.values())), {}
+    for label, name in sorted(names.items()):
+        stem = _UNSAFE_IN_FILE_NAME.sub(lambda match: f"%{ord(match[0]):02X}", name)
+        is_usable = len(stem.encode()) <= _MAX_FILE_NAME_BYTES and name_counts[normalize_stem(name)] == 1
+        stems[label] = stem if is_usable else f"id={label}"
+    return stems
+
+
+def parse_mask_file_names(stems: Sequence[str], names: dict[str, str]) -> list[str]:
+    """Invert `get_mask_file_names` for the `stems` of one directory. `names` is a result of `read_names`.
+
+    medseg 0.2 wrote `N` for `id=N`. So a number is an id if it is no listed name, and that id has no other file.
+    """
+    decoded_names = [normalize_name(unquote(stem)) for stem in stems]
+    names_by_stem = {f"id={key}": name for key, name in names.items()}
+    names_with_file = {names_by_stem.get(stem, name) for stem, name in zip(stems, decoded_names, strict=True)}
+    listed_names = set(names.values())
+    names_by_stem |= {
+        key: name for key, name in names.items() if key not in listed_names and name not in names_with_file
+    }
+    return [names_by_stem.get(stem, name) for stem, name in zip(stems, decoded_names, strict=True)]
 
 
 def combine_label_file_and_masks(label_file: Annotation, mask_directory: Annotation) -> Annotation:
@@ -56,12 +94,7 @@ def combine_label_file_and_masks(label_file: Annotation, mask_directory: Annotat
     labels, masks = label_file.labels, mask_directory.labels
     assert labels and masks
     label_ids = {name: label for label, name in labels.names.items()}
-    # `encode_masks` uses the id where a name is not a usable file name.
-    names = {
-        label: labels.names.get(int(name), name) if name.isdecimal() and name not in label_ids else name
-        for label, name in masks.names.items()
-    }
-    structures = {name: np.flatnonzero(masks.get_mask(label)) for label, name in names.items()}
+    structures = {name: np.flatnonzero(masks.get_mask(label)) for label, name in masks.names.items()}
     for name, indices in structures.items():
         difference = np.count_nonzero(labels.ids.take(indices) == 0)
         if name in label_ids:
@@ -71,12 +104,13 @@ def combine_label_file_and_masks(label_file: Annotation, mask_directory: Annotat
             raise ValueError(f"the labels and the mask differ in {difference} pixels of {name!r}")
     for name in sorted(label_ids.keys() - structures.keys()):
         indices = np.flatnonzero(labels.get_mask(label_ids[name]))
-        is_unnamed = name == str(label_ids[name]) or not label_file.numbered
+        is_unnamed = label_ids[name] in label_file.unnamed_ids or not label_file.numbered
         if not (is_unnamed and masks.ids.take(indices).all()):
             structures[name] = indices
     unused_ids = itertools.count(max(labels.names, default=0) + 1)
     file_ids = {name: label_ids.get(name) or next(unused_ids) for name in structures}
-    return build_annotation(structures.items(), labels.ids.shape, file_ids if label_file.numbered else None)
+    combined = build_annotation(structures.items(), labels.ids.shape, file_ids if label_file.numbered else None)
+    return replace(combined, unnamed_ids=label_file.unnamed_ids) if combined.numbered else combined
 
 
 def get_mask_names_path(mask_path: Path) -> Path:
@@ -108,27 +142,22 @@ def encode_labels(ids: np.ndarray, grid: Grid, source: Source | None = None) -> 
 
 
 def encode_masks(labels: LabelMap, grid: Grid, source: Source | None = None) -> dict[str, bytes]:
-    """Encode each structure whole, by file name, for `masks/<stem>/`: 0/255 in a PNG, or 0/1 in a NIfTI volume.
-
-    Characters that are unsafe in a file name are percent-encoded. A name that is too long, or that differs from
-    another only in letter case, is replaced by the id.
-    """
-    name_counts, files = Counter(map(normalize_stem, labels.names.values())), {}
-    for label, name in sorted(labels.names.items()):
-        stem = _UNSAFE_IN_FILE_NAME.sub(lambda match: f"%{ord(match[0]):02X}", name)
-        if len(stem.encode()) > _MAX_FILE_NAME_BYTES or name_counts[normalize_stem(name)] > 1:
-            stem = str(label)
+    """Encode each structure whole, by file name, for `masks/<stem>/`: 0/255 in a PNG, or 0/1 in a NIfTI volume."""
+    files = {}
+    for label, stem in get_mask_file_names(labels.names).items():
         mask = labels.get_mask(label).view(np.uint8)
         data = encode_labels(mask, grid, source)[1] if grid.ndim == 3 else raster.encode_png(mask * np.uint8(255))
         files[stem + get_label_suffix(grid)] = data
     return files
 
 
-def _read_binary_masks(paths: Sequence[Path], geometry: ImageGeometry) -> Iterator[tuple[str, np.ndarray]]:
+def _read_binary_masks(
+    named_paths: Iterable[tuple[str, Path]], geometry: ImageGeometry
+) -> Iterator[tuple[str, np.ndarray]]:
     seen_names = set()
-    for path in paths:
+    for name, path in named_paths:
         with wrap_read_errors(path, "the mask of one structure"):
-            name, labels = normalize_name(unquote(get_stem(path))), read_mask(path, geometry, {}).labels
+            labels = read_mask(path, geometry, {}).labels
             if not (labels and labels.names):
                 continue
             if len(labels.names) > 1:

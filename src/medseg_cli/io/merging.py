@@ -2,12 +2,14 @@
 
 import itertools
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from medseg_cli.core.annotation import Annotation, LabelMap, Landmarks
 from medseg_cli.core.label_layers import replace_ids
 from medseg_cli.core.limits import MAX_STRUCTURES, check_count
+from medseg_cli.io.formats.naming import disambiguate_placeholder
 
 _BINARY_MASK_NAMES = {"255", "65535", "1", "#ffffff"}  # default names of the foreground of a binary mask
 
@@ -15,17 +17,28 @@ _BINARY_MASK_NAMES = {"255", "65535", "1", "#ffffff"}  # default names of the fo
 def unify_label_ids(
     annotations: Sequence[Annotation], listed_names: Mapping[str, str] | None = None
 ) -> list[LabelMap | None]:
-    """Give each name one id: that in `listed_names` (a names.csv), else that in its first file, else an unused one."""
+    """Give each name one id: that in `listed_names` (a names.csv), else that in its first file, else an unused one.
+
+    Structures are matched by name, even if it is a number. Only those in `unnamed_ids` are matched by id.
+    """
     listed_names = listed_names or {}
     file_names = [annotation.labels.names if annotation.labels else {} for annotation in annotations]
     spellings = _unify_spellings([listed_names.values(), *(names.values() for names in file_names)])
-    preferred_ids = [(int(key), name) for key, name in listed_names.items() if key.isdecimal()]
-    for annotation, names in zip(annotations, file_names, strict=True):
+    resolved_names = [{label: spellings[name] for label, name in names.items()} for names in file_names]
+    named_ids = [(int(key), name) for key, name in listed_names.items() if key.isdecimal()]
+    for annotation, names in zip(annotations, resolved_names, strict=True):
         if annotation.numbered:
-            preferred_ids += [(label, spellings[name]) for label, name in names.items()]
-    aliases = spellings | {str(label): name for label, name in reversed(preferred_ids) if name != str(label)}
-    resolved_names = [{label: aliases[name] for label, name in names.items()} for names in file_names]
-    _name_binary_masks(resolved_names, listed_names.values())
+            named_ids += [(label, name) for label, name in names.items() if label not in annotation.unnamed_ids]
+    if not _name_binary_masks(annotations, resolved_names, listed_names.values()):
+        for annotation, names in zip(annotations, resolved_names, strict=True):
+            if annotation.numbered:
+                _name_by_id(names, annotation.unnamed_ids, named_ids)
+    preferred_ids = named_ids + [
+        (label, names[label])
+        for annotation, names in zip(annotations, resolved_names, strict=True)
+        if annotation.numbered
+        for label in sorted(annotation.unnamed_ids & names.keys())
+    ]
     used_names = {name for names in resolved_names for name in names.values()}
     check_count(len(used_names), MAX_STRUCTURES, "structures")
     required_names = used_names.union(listed_names.values())
@@ -39,6 +52,25 @@ def unify_label_ids(
     return [
         annotation.labels and _renumber_labels(annotation.labels, names, ids)
         for annotation, names in zip(annotations, resolved_names, strict=True)
+    ]
+
+
+def restore_unnamed_ids(first: Annotation, second: Annotation) -> list[Annotation]:
+    """Prepare two annotations of one image for comparison by id, if one has only placeholders and none is shared.
+
+    A result of an atlas without names stores its placeholders as names, which its ground truth may lack.
+    """
+    first_names, second_names = (item.labels.names if item.labels else {} for item in (first, second))
+    has_numeric_name = any(
+        name.isdecimal() and name != str(label) for label, name in (*first_names.items(), *second_names.items())
+    )
+    if has_numeric_name or set(first_names.values()) & set(second_names.values()):
+        return [first, second]
+    return [
+        replace(annotation, unnamed_ids=frozenset(names))
+        if all(name in (str(label), "#ffffff") for label, name in names.items())
+        else annotation
+        for annotation, names in ((first, first_names), (second, second_names))
     ]
 
 
@@ -79,15 +111,36 @@ def _unify_spellings(name_lists: Sequence[Collection[str]]) -> dict[str, str]:
     }
 
 
-def _name_binary_masks(name_maps: list[dict[int, str]], listed_names: Iterable[str]) -> None:
-    """If there is only one structure, give its name to the foreground of all 0/1 and 0/255 masks, in place."""
-    binary_maps = [names for names in name_maps if len(names) == 1 and set(names.values()) <= _BINARY_MASK_NAMES]
-    other_names = {name for names in name_maps if names not in binary_maps for name in names.values()}
-    other_names.update(listed_names)
-    if binary_maps and len(other_names) <= 1 and not any(name.isdecimal() for name in other_names):
-        name = other_names.pop() if other_names else next(iter(binary_maps[0].values()))
-        for names in binary_maps:
-            names[next(iter(names))] = name
+def _name_binary_masks(
+    annotations: Sequence[Annotation], name_maps: Sequence[dict[int, str]], listed_names: Iterable[str]
+) -> bool:
+    """If there is only one structure, give its name to all unnamed 0/1 and 0/255 masks, in place, and return True."""
+    binary_maps, other_names = [], set(listed_names)
+    for annotation, names in zip(annotations, name_maps, strict=True):
+        if annotation.unnamed_ids and len(names) == 1 and _BINARY_MASK_NAMES.issuperset(names.values()):
+            binary_maps.append(names)
+        elif annotation.unnamed_ids and annotation.numbered:
+            return False
+        else:
+            other_names.update(names.values())
+    if not binary_maps or len(other_names) > 1:
+        return False
+    name = other_names.pop() if other_names else next(iter(binary_maps[0].values()))
+    for names in binary_maps:
+        names[next(iter(names))] = name
+    return True
+
+
+def _name_by_id(names: dict[int, str], unnamed_ids: frozenset[int], named_ids: Sequence[tuple[int, str]]) -> None:
+    """Give each of `unnamed_ids` its first name in `named_ids`, in place. No two structures become one."""
+    used_names = {name for label, name in names.items() if label not in unnamed_ids}
+    names_by_id, reserved_names = dict(reversed(named_ids)), used_names | {name for _, name in named_ids}
+    for label in sorted(unnamed_ids & names.keys()):
+        if label in names_by_id and names_by_id[label] not in used_names:
+            names[label] = names_by_id[label]
+        else:
+            names[label] = disambiguate_placeholder(names[label], reserved_names)
+        used_names.add(names[label])
 
 
 def _renumber_labels(labels: LabelMap, names: dict[int, str], ids: dict[str, int]) -> LabelMap:

@@ -18,6 +18,13 @@ def normalize_name(name: object) -> str:
     return " ".join(unicodedata.normalize("NFC", text).split())
 
 
+def disambiguate_placeholder(name: str, used_names: Collection[str]) -> str:
+    """Return the placeholder `name` of an unnamed structure: `2`, or `id 2` if `2` is in `used_names`."""
+    while name in used_names:
+        name = f"id {name}"
+    return name
+
+
 @cache  # called for every image pair of a multi-image annotation file
 def parse_stem(path_text: str) -> str:
     """Return the stem of a POSIX or Windows path stored in an annotation. The path is never opened."""
