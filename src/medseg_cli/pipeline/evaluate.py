@@ -11,6 +11,7 @@ from medseg_cli.metrics.gates import Limit, find_regressions, find_violations, s
 from medseg_cli.metrics.scores import Scores
 from medseg_cli.pipeline.dataset import Dataset
 from medseg_cli.pipeline.guard import check_file_ownership, check_output_overlap
+from medseg_cli.pipeline.output_table import OutputTable
 from medseg_cli.pipeline.score import ScoringOptions, score_datasets
 from medseg_cli.pipeline.workers import Workers
 from medseg_cli.reporting import score_files
@@ -50,7 +51,10 @@ class Evaluation:
             baseline = replace(baseline, cases=tuple(case for case in baseline.cases if case.name not in templates))
             failures += find_regressions(scores, baseline, self.tolerance)
         for output in self.outputs:
-            score_files.save_scores(output, scores, hdf5.Provenance(settings, run.digests))
+            if output.suffix.lower() == ".csv":
+                OutputTable(output, score_files.HEADER_PATTERN).write_text(score_files.format_score_table(scores))
+            else:
+                score_files.save_scores(output, scores, hdf5.Provenance(settings, run.digests))
         if self.scoring.report:
             (datasets[0].store or ResultStore(self.result)).write_report(scores)
         self._append_history(scores.summary, "; ".join(failures + run.errors[:1]))
@@ -68,9 +72,11 @@ class Evaluation:
             check_output_overlap(output, [self.result, self.truth, self.baseline])
             hdf5.check_replaceable(output, "scores")
         for output in self.outputs:
-            if output.suffix.lower() not in (*hdf5.SUFFIXES, *score_files.FILE_SIGNATURES):
+            if output.suffix.lower() not in (".csv", *hdf5.SUFFIXES, *score_files.FILE_SIGNATURES):
                 raise UsageError(f"{output}: the suffix of --output must be .h5, .csv, .json, .png, .svg or .pdf")
             if self.history and output.resolve() == self.history.resolve():
                 raise UsageError(f"{output}: --output and --history must be different files")
-            if signature := score_files.FILE_SIGNATURES.get(output.suffix.lower()):
+            if output.suffix.lower() == ".csv":
+                OutputTable(output, score_files.HEADER_PATTERN).check_replaceable()
+            elif signature := score_files.FILE_SIGNATURES.get(output.suffix.lower()):
                 check_file_ownership(output, signature)

@@ -2,10 +2,8 @@
 
 from collections.abc import Iterable
 from functools import partial
-from pathlib import Path
 
 from medseg_cli.core.annotation import Annotation, Template
-from medseg_cli.core.errors import UsageError
 from medseg_cli.io.loaded_cases import LoadedCase
 from medseg_cli.measurements.definitions import Definitions
 from medseg_cli.measurements.evaluation import evaluate_definitions, list_names
@@ -27,13 +25,6 @@ def check_template_names(definitions: Definitions, templates: Iterable[Template]
     """Raise if `definitions` need a structure or landmark that no template has."""
     annotations = (Annotation(template.labels, template.landmarks) for template in templates)
     definitions.check_names(name for annotation in annotations for name in list_names(annotation))
-
-
-def check_table_replaceable(path: Path) -> None:
-    """Raise if `path` has content other than a table of measurements with no columns appended."""
-    header = path.read_bytes().partition(b"\n")[0] if path.is_file() and path.stat().st_size else None
-    if header is not None and not (header.startswith(b"case,status,unit,") and header.endswith(b",message")):
-        raise UsageError(f"{path}: this command did not write it; move it, or choose another output")
 
 
 def _measure_case(definitions: Definitions, case: LoadedCase) -> tuple[MeasuredCase, frozenset[tuple[str, str]]]:

@@ -16,6 +16,7 @@ from medseg_cli.reporting.formatting import format_label, format_quantity
 from medseg_cli.reporting.planes import Planes
 from medseg_cli.reporting.preview import SIDE
 
+HEADER_PATTERN = rb"case,status,unit,.*,message"
 _SIGNIFICANT_DIGITS = 7
 
 

@@ -19,7 +19,8 @@ _HISTORY_METRICS: tuple[str, ...] = ("cases", "missing_cases", "dice", "worst_di
 _HISTORY_METRICS += ("hd95_mm", "hd95_px", "landmark_error_mm", "landmark_error_px")
 _HISTORY_HEADER = ("time", "result", "truth", "status", *_HISTORY_METRICS, "message")
 _SCORES_HEADER = ("case", "part", "name", "metric", "value")
-FILE_SIGNATURES = {".csv": ",".join(_SCORES_HEADER), ".json": '{"summary": {'}  # identify scores files
+HEADER_PATTERN = ",".join(_SCORES_HEADER).encode()
+FILE_SIGNATURES = {".json": '{"summary": {'}  # identify scores files
 FILE_SIGNATURES |= dict.fromkeys((".png", ".svg", ".pdf"), FIGURE_SIGNATURE)
 
 
@@ -48,12 +49,14 @@ def format_scores(scores: Scores, *, by_case: bool = False) -> str:
     return "\n\n".join(blocks)
 
 
+def format_score_table(scores: Scores) -> str:
+    rows = ((case.name, *key, round(value, 6)) for case in scores.cases for *key, value in _iter_rows(case, scores))
+    return tables.format_table(_SCORES_HEADER, rows)
+
+
 def save_scores(path: Path, scores: Scores, provenance: hdf5.Provenance) -> None:
-    """Write CSV, JSON, a figure or HDF5, depending on the suffix of `path`."""
-    if (suffix := path.suffix.lower()) == ".csv":
-        rows = ((case.name, *key, round(value, 6)) for case in scores.cases for *key, value in _iter_rows(case, scores))
-        tables.write_table(path, _SCORES_HEADER, rows)
-    elif suffix == ".json":
+    """Write JSON, a figure or HDF5, depending on the suffix of `path`."""
+    if (suffix := path.suffix.lower()) == ".json":
         content: dict = {
             "summary": scores.summary,
             "cases": {case.name: _to_json(case, scores) for case in scores.cases},

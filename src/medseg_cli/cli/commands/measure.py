@@ -25,10 +25,11 @@ def measure(
     RESULT is a result directory, an atlas or a ground truth. A measurement whose input is missing or truncated is
     blank, and the column `message` gives the reason.
     """
-    from medseg_cli.core.atomic import write_text
     from medseg_cli.measurements.definitions import load_definitions
     from medseg_cli.pipeline.dataset import Dataset
-    from medseg_cli.pipeline.measure import check_table_replaceable, measure_dataset
+    from medseg_cli.pipeline.measure import measure_dataset
+    from medseg_cli.pipeline.output_table import OutputTable
+    from medseg_cli.reporting.measured import HEADER_PATTERN
     from medseg_cli.results.measured import save_definitions
 
     definitions, dataset = load_definitions(define), Dataset(result, spacing)
@@ -36,10 +37,10 @@ def measure(
         raise click.UsageError("--report needs a result directory, and uses its spacing instead of --spacing.")
     if output:
         dataset.check_output(output)
-        check_table_replaceable(output)
+        OutputTable(output, HEADER_PATTERN).check_replaceable()
     table = measure_dataset(dataset, definitions, options.workers)
     if output:
-        write_text(output, table)
+        OutputTable(output, HEADER_PATTERN).write_text(table)
     elif not report:
         click.echo(table.encode(errors="replace"), nl=False)
     if report and dataset.store:
