@@ -56,6 +56,26 @@ def test_partially_annotated_templates_complement_each_other(
     assert reason == f"outside the image or not found: {result.landmarks.names[20]}"
 
 
+def test_templates_of_one_part_leave_the_accuracy_and_confidence_of_the_others_unchanged(
+    cases, cohort_segmenter, build_segmenter, select_structures, compute_dice, compute_errors
+):
+    def compute_means(segmenter):
+        """Per part, except structure 10 and landmark 7."""
+        pairs = [(segmenter(case.image), case) for case in cases[5:]]
+        dice, errors = (np.mean([score(*pair) for pair in pairs], axis=0) for score in (compute_dice, compute_errors))
+        confidences = np.mean([list(result.structure_confidence.values()) for result, _ in pairs], axis=0)
+        return np.delete(dice, 9), np.delete(errors, 7), np.delete(confidences, 9)
+
+    other_landmarks = np.arange(len(cases[0].landmarks.names)) != 7
+    partial_templates = [select_structures(case, 10) for case in cases[1:4]]
+    partial_templates.append(replace(remove_landmarks(cases[4], other_landmarks), labels=None))
+    actual, expected = compute_means(build_segmenter(cases[0], *partial_templates)), compute_means(cohort_segmenter)
+    dice, errors, confidences = map(np.subtract, actual, expected)
+    assert dice.mean() > -0.005 and dice.min() > -0.03
+    assert errors.mean() < 0.05 and errors.max() < 0.5
+    assert abs(confidences.mean()) < 0.02
+
+
 def test_later_template_may_annotate_more_than_the_first(
     cases, build_segmenter, select_structures, compute_dice, compute_errors
 ):

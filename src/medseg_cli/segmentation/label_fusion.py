@@ -26,6 +26,7 @@ class LabelFusion:
         self.ids = np.array([0, *self.names], np.result_type(*(labels.ids.dtype for labels in label_maps)))
         self._warps = [registrations[k].reference_to_image for k in labelled]
         self._has_class = np.array([np.isin(self.ids, list(labels.names)) for labels in label_maps])
+        self.template_counts = np.r_[len(label_maps), self._has_class[:, 1:].sum(axis=0)]  # that annotate each class
         self._warped_images = [
             warp_normalized_image(ImagePyramid(templates[k].image), registrations[k]) for k in labelled if len(self) > 1
         ]

@@ -126,7 +126,8 @@ class Labeller:
         pairs = np.stack([fused, np.where(matches_map, adjacent[band], classes[band])], axis=-1)
         weight = self._space.sample_field(registration.consensus_weight, grid.coordinates[band])
         distance_term = DISTANCE_LOG_ODDS * np.minimum(weight, MAX_CONSENSUS_WEIGHT) * distance[band] * matches_map
-        log_odds = vote_margin * (distance_term + UNANIMITY_LOG_ODDS * (len(self._fusion) > 1))
+        has_several_votes = (self._fusion.template_counts > 1)[pairs].all(axis=-1)
+        log_odds = vote_margin * (distance_term + UNANIMITY_LOG_ODDS * has_several_votes)
         classes[band] = fused
         uncertain = (log_odds < MAX_CLASSIFIER_LOG_ODDS) & (pairs[:, 0] != pairs[:, 1])
         return _LabelPrior(classes, band[uncertain], pairs[uncertain], log_odds[uncertain], vote_margin[uncertain])
@@ -158,7 +159,7 @@ class Labeller:
             if (shape := self._shapes.get(index)) and areas[index]:
                 registration_row = sample_evidence(shape.boundary).mean(axis=0)
                 shape_row = shape.collect_evidence(registration, areas[index])
-                inverse_root_count = len(self._fusion) ** -0.5
+                inverse_root_count = self._fusion.template_counts[index] ** -0.5
                 evidence[label] = np.r_[
                     registration_row, shape_row, disagreements[index], ambiguities[index], inverse_root_count
                 ]
