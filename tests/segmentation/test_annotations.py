@@ -70,7 +70,7 @@ def test_templates_of_one_part_leave_the_accuracy_and_confidence_of_the_others_u
     partial_templates = [select_structures(case, 10) for case in cases[1:4]]
     partial_templates.append(replace(remove_landmarks(cases[4], other_landmarks), labels=None))
     actual, expected = compute_means(build_segmenter(cases[0], *partial_templates)), compute_means(cohort_segmenter)
-    dice, errors, confidences = map(np.subtract, actual, expected)
+    dice, errors, confidences = map(np.subtract, actual, expected, strict=True)
     assert dice.mean() > -0.005 and dice.min() > -0.03
     assert errors.mean() < 0.05 and errors.max() < 0.5
     assert abs(confidences.mean()) < 0.02
