@@ -19,9 +19,9 @@ from medseg_cli.core.image import Image
 from medseg_cli.core.result import Result
 from medseg_cli.io.cases import Source
 from medseg_cli.io.images import encode_image
-from medseg_cli.results.records import PredictionOrigin
 from medseg_cli.results.store import ResultStore
 from medseg_cli.storage.hdf5 import Provenance
+from medseg_cli.storage.schemas.result import PredictionOrigin
 
 LARGE_CASE_COUNT = 9
 DWELL_MS = 1500  # how long the reviewer looks at a case

@@ -19,7 +19,7 @@ from PIL import Image
 
 from medseg_cli.io.images import read_image
 from medseg_cli.pipeline import annotate, fitting
-from medseg_cli.results import case, store
+from medseg_cli.results import case, migration
 
 
 @pytest.fixture(scope="module")
@@ -114,7 +114,7 @@ def test_first_run_decodes_each_cohort_image_once(medseg, study, monkeypatch):
             print(source.stem, file=log)
         return read_image(source)
 
-    for module in (annotate, fitting, case, store):
+    for module in (annotate, fitting, case, migration):
         monkeypatch.setattr(module, "read_image", read_and_log)
     medseg(*get_transfer_arguments(preset="default"))
     assert sorted((study / "decoded.log").read_text().split()) == ["hand-001", "hand-002", "hand-003"]

@@ -11,9 +11,10 @@ from medseg_cli.core.result import Result
 from medseg_cli.core.settings import Settings
 from medseg_cli.io.cases import find_case
 from medseg_cli.io.images import read_image
-from medseg_cli.results.records import PredictionOrigin, RunRecord
+from medseg_cli.results.records import RunRecord
 from medseg_cli.results.store import ResultStore
 from medseg_cli.storage.hdf5 import Provenance
+from medseg_cli.storage.schemas.result import PredictionOrigin
 
 
 class ExportStudy:

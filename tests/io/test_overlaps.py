@@ -10,6 +10,8 @@ from scipy import ndimage
 from medseg_cli.core.annotation import Annotation, LabelMap, Template
 from medseg_cli.core.errors import InputError
 from medseg_cli.core.image import Image
+from medseg_cli.history.actions import record_edit
+from medseg_cli.history.atlas import AtlasStore
 from medseg_cli.io import annotations, atlas
 from medseg_cli.io.formats import coco, labelme, segmentations
 from medseg_cli.io.formats.geometry import ImageGeometry
@@ -71,10 +73,11 @@ def test_label_file_that_contradicts_masks_raises(files, pixels, ids):
         atlas.read_atlas(files.directory)
 
 
-def test_write_annotation_deletes_outdated_masks(tmp_path, pixels, ids):
-    image = Image.from_pixels(pixels)
-    atlas.write_template(tmp_path, Template("a", image, generate_labels(pixels.shape, 1)))
-    atlas.write_annotation(tmp_path, "a", Annotation(LabelMap(ids, {1: "1", 2: "left lung"})), image.grid)
+def test_edit_that_ends_an_overlap_deletes_the_masks(tmp_path, pixels, ids):
+    atlas.write_template(tmp_path, Template("a", Image.from_pixels(pixels), generate_labels(pixels.shape, 1)))
+    store = AtlasStore(tmp_path)
+    names = {1: "1", 2: "left lung"}
+    store.modify_case(store.find_sources()["a"], lambda case: record_edit(case, Annotation(LabelMap(ids, names))))
     assert not (tmp_path / "masks/a").exists()
     np.testing.assert_array_equal(atlas.read_atlas(tmp_path)[0].labels.ids, ids)
 

@@ -34,7 +34,7 @@ def create_pixels(seed):
 
 
 class ShiftMethod:
-    """Shifts the first template's annotation to the right by the image's first pixel modulo 4."""
+    """Shifts the first complete template to the right by the image's first pixel modulo 4."""
 
     model_kind = None
     cohort_size = 0
@@ -47,10 +47,11 @@ class ShiftMethod:
 
     def create_predictor(self, templates):
         def predict_annotation(image, priors):
-            shift, labels, landmarks = int(image.pixels[0, 0]) % 4, templates[0].labels, templates[0].landmarks
+            template = next(template for template in templates if template.labels and template.landmarks)
+            shift, labels, landmarks = int(image.pixels[0, 0]) % 4, template.labels, template.landmarks
             layers = [np.roll(layer, shift, axis=1) for layer in labels.layers]
             padding = ((0, 0), (0, max(0, image.grid.shape[1] - layers[0].shape[1])))
-            names = {label: name for template in templates for label, name in template.labels.names.items()}
+            names = {label: name for item in templates if item.labels for label, name in item.labels.names.items()}
             result = Result(
                 0.75,
                 labels=LabelMap.from_layers(

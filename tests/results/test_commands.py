@@ -127,6 +127,8 @@ def test_bilateral_image_gives_two_independent_cases_on_the_whole_grid(medseg, s
     for _ in range(2):
         medseg(*command)
     assert study.read_areas() == {"pair_left": 32, "pair_right": 42}
+    assert AtlasInputs([study.results]).load_templates()[0].landmarks is None
+    medseg("accept", "results", "pair_right")
     template = AtlasInputs([study.results]).load_templates()[0]
     assert template.image.grid.shape == template.labels.ids.shape == (16, 22)
     assert template.landmarks.points[0].tolist() == [4, 2]

@@ -145,10 +145,10 @@ class StudyMachine(RuleBasedStateMachine):
         rows = self.study.read_summary()
         for case_id, seed in self.case_seeds.items():
             case = self.study.store.load_case(case_id)
-            assert case.has_correction == (seed in self.reviewed_bones)
+            assert bool(case.history.history.parts) == (seed in self.reviewed_bones)
             assert (case.summary.status == "rejected") == (seed in self.rejected_seeds)
             assert rows[case_id].get("note", "") == self.notes.get(seed, "")
-            if case.has_correction:
+            if case.history.history.parts:
                 np.testing.assert_array_equal(self.load_bone(case_id), self.reviewed_bones[seed])
 
     @precondition(lambda self: self.is_synchronised)

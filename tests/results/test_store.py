@@ -12,11 +12,11 @@ import pytest
 from medseg_cli.core import atomic
 from medseg_cli.core.annotation import Annotation, LabelMap, Landmarks
 from medseg_cli.core.errors import InputError, UsageError
+from medseg_cli.history.actions import RevisionConflictError
 from medseg_cli.io.atlas import read_atlas
 from medseg_cli.measurements.definitions import load_definitions
 from medseg_cli.results.manifest import ChecksumManifest
-from medseg_cli.results.measured import save_definitions
-from medseg_cli.results.store import ResultStore, RevisionConflictError
+from medseg_cli.results.store import ResultStore
 from medseg_cli.storage import hdf5
 
 VERSION_1 = Path(__file__).parents[1] / "fixtures/version1"
@@ -24,6 +24,15 @@ VERSION_1 = Path(__file__).parents[1] / "fixtures/version1"
 
 def read_files(directory):
     return {str(path.relative_to(directory)): path.read_bytes() for path in directory.rglob("*") if path.is_file()}
+
+
+def read_visible_files(directory):
+    """Omit the caches, which hold modification times, and the log of outputs, which lists interrupted ones too."""
+    return {
+        name: data
+        for name, data in read_files(directory).items()
+        if not name.startswith((".medseg", "history/outputs"))
+    }
 
 
 def add_column(path, title, first_cell):
@@ -63,7 +72,8 @@ def test_result_with_its_images_is_an_atlas(study, label, mode):
     shutil.copytree(study.directory / "scans", study.results / "images")
     template = read_atlas(study.results)[0]
     np.testing.assert_array_equal(template.labels.ids, ids)
-    assert template.labels.names == study.store.load_case("a").annotation.labels.names
+    labels = study.store.load_case("a").annotation.labels
+    assert template.labels.names == {label: labels.names[label] for label in labels.present_ids}
 
 
 def test_reading_includes_edits_and_writes_nothing(study):
@@ -124,17 +134,18 @@ def test_saving_a_file_unchanged_is_no_correction(study):
     assert study.read_areas()["a"] == 40 and study.read_summary()["a"]["review_state"] == ""
 
 
-def test_conflicting_edits_are_both_kept_until_one_is_deleted(study):
+def test_conflicting_edits_are_both_kept_and_flagged_until_one_is_restored(study):
     contents = study.paint_file("labels/a.png", 1), study.add_labelme_rectangle("a", 3)
     study.run_transfer()
     row = study.read_summary()["a"]
-    assert row["status"] == "review" and "labelme/a.json and labels/a.png" in row["message"]
-    assert tuple((study.results / name).read_bytes() for name in ("labels/a.png", "labelme/a.json")) == contents
-    with pytest.raises(InputError, match="cannot accept"):
-        study.store.set_review_state("a", "accepted")
-    (study.results / "labels/a.png").unlink()
-    study.run_transfer()
-    assert (study.read_summary()["a"]["status"], study.read_areas()["a"]) == ("ok", 35)
+    assert row["status"] == "review" and "concurrent changes of bone" in row["message"]
+    assert all(map(study.contains_file, contents))
+    areas = set()
+    for revision in study.store.load_history("a").revisions:
+        assert study.store.restore_case("a", revision.id).summary.status == "ok"
+        study.store.write_tables()
+        areas.add(study.read_areas()["a"])
+    assert areas == {35, 42}
 
 
 def test_successive_edits_accumulate(study):
@@ -154,14 +165,14 @@ def test_unreadable_edit_is_kept_and_flagged(study):
     assert (study.results / "labels/a.png").read_bytes() == b"truncated"
 
 
-@pytest.mark.parametrize(("deleted", "area"), [("labelme/a.json", 32), ("corrections/a.h5", 32), ("labelme", 35)])
-def test_deleting_a_corrected_file_withdraws_the_correction_but_deleting_an_export_does_not(study, deleted, area):
+@pytest.mark.parametrize("deleted", ["labelme/a.json", "corrections/a.h5", "labels", "history", "labelme"])
+def test_deleted_view_is_rebuilt_with_the_correction_but_a_deleted_export_ends(study, deleted):
     study.add_labelme_rectangle("a", 3)
     study.run_transfer()
-    (shutil.rmtree if deleted == "labelme" else os.unlink)(study.results / deleted)
+    (os.unlink if "." in deleted else shutil.rmtree)(study.results / deleted)
     study.run_transfer()
-    assert study.read_areas()["a"] == area
-    assert (study.results / "labelme/a.json").exists() == (deleted != "labelme")
+    assert study.read_areas()["a"] == (study.read_pixels("labels/a.png") == 1).sum() == 35
+    assert (study.results / deleted).exists() == (deleted != "labelme")
 
 
 def test_correction_follows_the_image_content(study):
@@ -233,11 +244,11 @@ def test_accepted_annotation_is_frozen_and_rejected_case_is_not_measured(study):
     assert study.read_areas() == {"a": 40, "b": 40}
 
 
-def test_rejecting_keeps_a_correction_and_discarding_archives_it(study):
+def test_rejecting_keeps_a_correction_and_restoring_the_prediction_archives_it(study):
     content = study.paint_file("labels/a.png", 1)
     study.store.set_review_state("a", "rejected")
     assert study.store.set_review_state("a", "accepted").summary.review_state == "corrected"
-    assert not study.store.discard_correction("a").has_correction
+    assert study.store.restore_case("a", "0").summary.review_state == ""
     assert (study.read_pixels("labels/a.png") == 1).sum() == 32 and study.contains_file(content)
 
 
@@ -276,7 +287,7 @@ def test_overlapping_structures_are_written_whole_and_edited_through_either_file
 @pytest.mark.parametrize("name", ["summary.csv", "measurements.csv", "measured.csv"])
 def test_added_column_stays_with_its_image(study, name):
     (path := study.directory / "length.toml").write_text('[measurements]\nlength = { distance = ["top", "tip"] }')
-    save_definitions(study.results, load_definitions(path))
+    study.store.save_definitions(load_definitions(path))
     study.store.write_tables()
     add_column(study.results / name, "note", "=1+1")
     study.write_image("0.png", 3)
@@ -310,7 +321,7 @@ def test_foreign_case_files_are_neither_replaced_nor_applied(study):
     for name in ("labels/c.png", "previews/c.jpg"):
         shutil.copy(study.results / "labels/a.png", study.results / name)
     study.run_transfer()
-    assert study.read_summary()["c"]["status"] == "review" and not study.store.load_case("c").has_correction
+    assert study.read_summary()["c"]["status"] == "review" and not study.store.load_history("c").revisions
     files = read_files(study.results)
     assert files["labels/c.png"] == files["previews/c.jpg"] == files["labels/a.png"]
 
@@ -324,7 +335,7 @@ def test_edited_coco_file_is_kept(study):
 
 def test_corrupt_record_or_prediction_loses_no_correction(study):
     study.paint_file("labels/a.png", 1), study.paint_file("labels/b.png", 1)
-    for name in (".medseg/cases/a", "cases/b.h5"):
+    for name in (".medseg/records/a", "cases/b.h5"):
         (study.results / name).write_bytes(b"")
     study.run_transfer()
     assert study.read_areas() == {"a": 42, "b": 42}
@@ -371,7 +382,7 @@ def test_run_interrupted_at_any_write_equals_an_uninterrupted_run(study, monkeyp
     backup = shutil.copytree(study.results, tmp_path_factory.mktemp("backup") / "results")
     study.run_transfer()
     assert study.read_areas() == {"a": 45, "b": 40}
-    expected, replace_atomically = read_files(study.results), atomic.replace_atomically
+    expected, replace_atomically = read_visible_files(study.results), atomic.replace_atomically
     for write_count in itertools.count(0, 5):
         shutil.rmtree(study.results)
         shutil.copytree(backup, study.results)
@@ -390,7 +401,7 @@ def test_run_interrupted_at_any_write_equals_an_uninterrupted_run(study, monkeyp
             except KeyboardInterrupt:
                 pass
         study.run_transfer()
-        actual = read_files(study.results)
+        actual = read_visible_files(study.results)
         assert [name for name in actual | expected if actual.get(name) != expected.get(name)] == [], write_count
     assert write_count > 20
 

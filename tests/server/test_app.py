@@ -8,9 +8,9 @@ import pytest
 from medseg_cli.core.errors import UsageError
 from medseg_cli.core.image import Image
 from medseg_cli.core.settings import Settings
+from medseg_cli.history.views import CaseViews
 from medseg_cli.io.atlas import read_atlas
 from medseg_cli.io.cases import find_cases
-from medseg_cli.server import atlas_store
 from medseg_cli.server.app import create_app
 from medseg_cli.server.atlas_workspace import AtlasWorkspace
 from medseg_cli.server.editor import Editor
@@ -111,7 +111,7 @@ def test_interrupted_save_is_completed_by_the_next_server(open_atlas, client, tm
         raise OSError("disk full")
 
     with monkeypatch.context() as patch:
-        patch.setattr(atlas_store, "write_annotation", raise_disk_full)
+        patch.setattr(CaseViews, "write_files", raise_disk_full)
         assert post_changes(client, build_structure_change("bone", [0, 5])).status_code == 500
     open_atlas()
     assert read_areas(tmp_path / "atlas") == {"a": {"bone": 5}}
@@ -145,7 +145,7 @@ def test_existing_annotation_files_are_preserved(open_atlas, tmp_path):
     client, change = create_client(open_atlas()), {"kind": "landmark", "name": "apex", "point": [0, 7, 8]}
 
     assert post_changes(client, change).status_code == 200
-    assert (atlas / ".editor/originals/cases/a/a.csv").read_text() == original_text
+    assert [path.read_text() for path in atlas.glob("archive/*/landmarks/a.csv")] == [original_text]
     assert post_changes(client, change, case_id="b").text.endswith("b.json: is read-only in the editor")
 
 

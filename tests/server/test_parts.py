@@ -7,9 +7,9 @@ import pytest
 
 from medseg_cli.core.annotation import Annotation, LabelMap, Landmarks
 from medseg_cli.core.image import Grid
+from medseg_cli.core.runs import decode_runs, encode_runs, update_runs
 from medseg_cli.server.orientation import DisplayOrientation
 from medseg_cli.server.parts import decode_labels, decode_landmarks, encode_annotation
-from medseg_cli.server.runs import decode_runs, encode_runs, update_runs
 
 
 def test_update_runs_equals_boolean_operations():

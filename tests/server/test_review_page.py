@@ -28,7 +28,7 @@ def store(transferred_directory):
     store = ResultStore(transferred_directory)
     for summary in store.list_cases():
         if summary.review_state:
-            store.discard_correction(summary.case)
+            store.restore_case(summary.case, "0")
     return store
 
 

@@ -36,3 +36,4 @@ class Result:
     pose: Pose | None = None
     energies: dict[str, float] = field(default_factory=dict)
     truncated_ids: tuple[int, ...] = ()  # structures that extend beyond the image
+    is_other_anatomy: bool = False  # the image probably does not show the anatomy of the atlas

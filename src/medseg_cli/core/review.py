@@ -1,6 +1,6 @@
 """Which cases a person must review, and the summary of a case."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal, Self
 
@@ -11,13 +11,14 @@ from medseg_cli.core.result import Pose, Result
 from medseg_cli.core.settings.transfer import TransferSettings
 
 ReviewState = Literal["", "accepted", "corrected", "rejected", "template"]
+PartState = Literal["predicted", "edited", "accepted"]
 REVIEWED_STATES = ("accepted", "corrected")
 MAX_NAMED_PARTS = 40  # in each clause of a review reason
 
 
 @dataclass(frozen=True, slots=True)
 class CaseSummary:
-    """One row of `summary.csv`. `status` is ok, review, rejected, failed or stale."""
+    """One row of `summary.csv`. `status` is ok, review, rejected, failed, stale or duplicate."""
 
     case: str
     status: str
@@ -28,6 +29,7 @@ class CaseSummary:
     source: str = ""  # the absolute path of the image
     edited_files: tuple[str, ...] = ()  # output files that the user has modified
     revision: str = ""  # changes whenever the current annotation does
+    is_other_anatomy: bool = False
 
     @property
     def is_usable(self) -> bool:
@@ -43,6 +45,7 @@ class PartAssessment:
     confidence: float
     is_truncated: bool = False
     is_missing: bool = False
+    is_checked: bool = False  # by a person, so that it needs no review
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,13 +55,21 @@ class Assessment:
     confidence: float
     review_reason: str | None
     parts: tuple[PartAssessment, ...]
+    is_other_anatomy: bool = False
+
+    @property
+    def is_checked(self) -> bool:
+        return bool(self.parts) and all(part.is_checked for part in self.parts)
 
     @classmethod
-    def from_result(cls, result: Result) -> Self:
-        """A part that has no confidence inherits `result.confidence`."""
+    def from_result(cls, result: Result, checked_keys: Collection[tuple[str, ...]] = ()) -> Self:
+        """A part that has no confidence inherits `result.confidence`. A key is a part's kind and name."""
         parts = [
             PartAssessment(
-                name, float(result.structure_confidence.get(label, result.confidence)), label in result.truncated_ids
+                name,
+                float(result.structure_confidence.get(label, result.confidence)),
+                is_truncated=label in result.truncated_ids,
+                is_checked=("structure", name) in checked_keys,
             )
             for label, name in (result.labels.names.items() if result.labels else ())
         ]
@@ -69,16 +80,21 @@ class Assessment:
                     name,
                     float(result.confidence if confidences is None else confidences[index]),
                     is_missing=missing is not None and bool(missing[index]),
+                    is_checked=("landmark", name) in checked_keys,
                 )
                 for index, name in enumerate(names)
             ]
-        return cls(float(result.confidence), result.review_reason, tuple(parts))
+        return cls(float(result.confidence), result.review_reason, tuple(parts), result.is_other_anatomy)
 
 
 def get_review_reason(assessment: Assessment, settings: TransferSettings) -> str | None:
     """Return why the case needs a review, or None if every part in `review_parts` (by default, all) passes."""
     selected_names, threshold = settings.review_parts, settings.review_below
+    if assessment.is_checked:
+        return None
     parts = [part for part in assessment.parts if not selected_names or part.name in selected_names]
+    unknown_names = sorted(set(selected_names) - {part.name for part in parts})
+    parts = [part for part in parts if not part.is_checked]
     uncertain_parts = [part for part in parts if not (part.is_missing or part.confidence >= threshold)]
     clauses = {
         "truncated by the image border": [part.name for part in parts if part.is_truncated],
@@ -86,7 +102,7 @@ def get_review_reason(assessment: Assessment, settings: TransferSettings) -> str
         f"confidence below {threshold:g}": [
             f"{part.name} ({part.confidence:.2f})" for part in sorted(uncertain_parts, key=lambda part: part.confidence)
         ],
-        "unknown in review_parts": sorted(set(selected_names) - {part.name for part in parts}),
+        "unknown in review_parts": unknown_names,
     }
     reasons = [f"{title}: {_join_names(names)}" for title, names in clauses.items() if names]
     return "; ".join(filter(None, (assessment.review_reason, *reasons))) or None

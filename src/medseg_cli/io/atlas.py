@@ -4,7 +4,6 @@ import hashlib
 import logging
 import os
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -86,21 +85,6 @@ def encode_annotation(stem: str, annotation: Annotation, grid: Grid, source: Sou
     if annotation.landmarks:
         files[f"landmarks/{stem}.csv"] = format_landmarks(annotation.landmarks, grid).encode()
     return files
-
-
-def write_annotation(
-    directory: Path, stem: str, annotation: Annotation, grid: Grid, source: Source | None = None
-) -> None:
-    """Replace the files of `encode_annotation` for one case, deleting outdated ones. names.csv is left unchanged."""
-    files = {directory / name: data for name, data in encode_annotation(stem, annotation, grid, source).items()}
-    for path, data in files.items():
-        atomic.write_bytes(path, data)
-    suffix, mask_directory = masks.get_label_suffix(grid), directory / "masks" / stem
-    previous = [directory / "labels" / f"{stem}{suffix}", directory / "landmarks" / f"{stem}.csv"]
-    for path in {*previous, *mask_directory.glob(f"*{suffix}")} - files.keys():
-        path.unlink(missing_ok=True)
-    with suppress(OSError):
-        mask_directory.rmdir()
 
 
 def hash_templates(templates: Sequence[Template]) -> str:

@@ -15,6 +15,7 @@ from medseg_cli.io.formats import dicom, nifti, raster, volumes
 from medseg_cli.storage import hdf5
 
 STATE_DIRECTORY = ".medseg"  # in an output directory: locks and the state for resuming
+RUN_FILE = "medseg-run.json"  # in a result directory: the settings of its latest run
 _NON_DICOM_SUFFIXES = (*raster.SUFFIXES, *volumes.SUFFIXES, *hdf5.SUFFIXES)
 _ANNOTATION_SUFFIXES = (".json", ".xml", ".csv", ".tsv", ".txt", ".fcsv", ".pts", ".tps", ".roi", ".zip")
 _KNOWN_SUFFIXES = (".seg.nrrd", ".mrk.json", *_NON_DICOM_SUFFIXES, *dicom.SUFFIXES, *_ANNOTATION_SUFFIXES)
@@ -40,11 +41,16 @@ class Source:
     def files(self) -> tuple[Path, ...]:
         return self.slices or (self.path,)
 
+    def list_data_files(self) -> list[Path]:
+        """The files, and the raw data that a detached header refers to."""
+        with wrap_read_errors(self.path, "an image"):
+            return list(filter(None, (*self.files, volumes.get_data_file(self.files[0]))))
+
     def hash_files(self) -> str:
         """Hash the bytes of the files, independently of their names."""
         digests = []
         with wrap_read_errors(self.path, "an image"):
-            for path in filter(None, (*self.files, volumes.get_data_file(self.files[0]))):
+            for path in self.list_data_files():
                 with path.open("rb") as file:
                     digests.append(hashlib.file_digest(file, "sha256").hexdigest())
         return digests[0] if len(digests) == 1 else hashlib.sha256("".join(sorted(digests)).encode()).hexdigest()
@@ -150,7 +156,7 @@ def _is_skipped_directory(directory: Path) -> bool:
 def _is_output_directory(directory: Path) -> bool:
     """A copy made without hidden files is recognised by its report and the metadata files of its previews."""
     has_report = (directory / "report.html").is_file() and any((directory / "previews").glob("*.json"))
-    return has_report or (directory / STATE_DIRECTORY).is_dir()
+    return has_report or (directory / RUN_FILE).is_file() or (directory / STATE_DIRECTORY).is_dir()
 
 
 def _make_stems_unique(sources: list[Source]) -> list[Source]:

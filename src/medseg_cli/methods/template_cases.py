@@ -19,7 +19,7 @@ def apply_template_annotation(result: Result, image: Image, templates: Sequence[
     landmark_confidence = () if result.landmark_confidence is None else result.landmark_confidence
     confidences = np.array([*result.structure_confidence.values(), *landmark_confidence])
     review_reason = result.review_reason if confidences.min() < 1 else None
-    return replace(result, confidence=float(confidences.mean()), review_reason=review_reason)
+    return replace(result, confidence=float(confidences.mean()), review_reason=review_reason, is_other_anatomy=False)
 
 
 def _replace_labels(result: Result, annotated: LabelMap | None) -> Result:

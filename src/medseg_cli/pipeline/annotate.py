@@ -18,9 +18,10 @@ from medseg_cli.pipeline.guides import Guide
 from medseg_cli.pipeline.runner import run_cached_jobs
 from medseg_cli.pipeline.workers import Workers
 from medseg_cli.results.origins import try_hash_files
-from medseg_cli.results.records import PredictionOrigin, RunRecord
+from medseg_cli.results.records import RunRecord
 from medseg_cli.results.store import ResultStore
 from medseg_cli.storage.hdf5 import Provenance
+from medseg_cli.storage.schemas.result import PredictionOrigin
 
 _log = logging.getLogger(__name__)
 
@@ -68,8 +69,14 @@ class PredictionJob:
         )
         return self.store.save_prediction(source, image, result, provenance, origin)
 
-    def _build_provenance(self, source: Source) -> Provenance:
-        inputs = {"image": source.hash_files(), "model": self.model_digest}
+    def select_outdated(self, sources: Sequence[Source]) -> list[Source]:
+        def build_provenance(source: Source) -> Provenance:
+            return self._build_provenance(source, self.store.file_digests.get(source))
+
+        return self.store.select_outdated(sources, build_provenance, self.model_key)
+
+    def _build_provenance(self, source: Source, file_digest: str | None = None) -> Provenance:
+        inputs = {"image": file_digest or source.hash_files(), "model": self.model_digest}
         if self.guide:
             inputs["landmarks"] = self.guide.get_digest(source)
         if source.image_side:
@@ -89,25 +96,30 @@ def annotate_cases(
     store, case_ids = job.store, {source.stem: source for source in sources}
     previous_atlas_key = store.run.atlas_key
     store.start_run(replace(run, atlas_key=job.atlas_key))
-    summaries = collect_summaries(run_cached_jobs(job, resolve_sources(sources, workers), store.directory, workers))
-    for summary in summaries:
-        if summary.status == "failed":
-            store.save_failure(case_ids[summary.case], summary.message)
+    outdated = resolve_sources(job.select_outdated(sources), workers)
+    outcomes = collect_summaries(run_cached_jobs(job, outdated, store.directory, workers))
+    failures = {summary.case: summary for summary in outcomes if summary.status == "failed"}
+    for case_id, summary in failures.items():
+        store.save_failure(case_ids[case_id], summary.message)
+    store.remove_renamed_cases(case_ids)
     _update_earlier_cases(job, case_ids, workers)
-    stale_count = sum(summary.status == "stale" for summary in store.write_tables())
+    summaries = {summary.case: summary for summary in store.write_tables()}
+    stale_count = sum(summary.status == "stale" for summary in summaries.values())
     if stale_count and previous_atlas_key != job.atlas_key:
         _log.warning("%s: %d earlier cases are stale; give their images again", store.directory, stale_count)
-    return summaries
+    if duplicates := [
+        case_id for case_id in case_ids if case_id in summaries and summaries[case_id].status == "duplicate"
+    ]:
+        _log.warning("%s: not measured, because another case has the same pixels", ", ".join(duplicates))
+    return [summary for case_id, summary in sorted((summaries | failures).items()) if case_id in case_ids]
 
 
 def _update_earlier_cases(job: PredictionJob, excluded_ids: Collection[str], workers: Workers) -> None:
     """Predict the cases of other models again, if their files are unchanged. A case that fails keeps its result."""
     outdated = {
         source: record.origin.is_guided
-        for source, record in job.store.list_predicted_sources().items()
-        if source.stem not in excluded_ids
-        and record.origin.model_key != job.model_key
-        and try_hash_files(source) == record.identity.file_digest
+        for source, record in job.store.list_predicted_sources(excluded_ids).items()
+        if record.origin.model_key != job.model_key and try_hash_files(source) == record.file_digest
     }
     for is_guided in (False, True) if job.guide else (False,):
         sources = [source for source in outdated if outdated[source] == is_guided]

@@ -56,7 +56,7 @@ class Evaluation:
             else:
                 score_files.save_scores(output, scores, hdf5.Provenance(settings, run.digests))
         if self.scoring.report:
-            (datasets[0].store or ResultStore(self.result)).write_report(scores)
+            (datasets[0].store or ResultStore(self.result)).write_tables(scores)
         self._append_history(scores.summary, "; ".join(failures + run.errors[:1]))
         return scores, failures, run.errors
 

@@ -15,12 +15,13 @@ from medseg_cli.io.images import read_image
 from medseg_cli.pipeline.cases import collect_summaries, resolve_sources
 from medseg_cli.pipeline.runner import run_cached_jobs
 from medseg_cli.pipeline.workers import Workers
+from medseg_cli.reporting.page import write_report
 from medseg_cli.reporting.preview import Preview
 from medseg_cli.reporting.preview_files import encode_preview, load_details
 from medseg_cli.results.locks import acquire_lock
 from medseg_cli.results.manifest import ChecksumManifest
 from medseg_cli.results.origins import assign_case_ids, try_hash_files
-from medseg_cli.results.tables import check_tables_replaceable, write_report
+from medseg_cli.results.tables import check_tables_replaceable, has_signature
 from medseg_cli.storage import hdf5
 
 
@@ -52,7 +53,8 @@ def run_stage(stage: Stage[Any], sources: Sequence[Source], output: Path, worker
     with acquire_lock(output, "tables"):
         earlier_ids = {path.stem for path in output.glob("[!.]*.h5")} - {source.stem for source in sources}
         earlier = [CaseSummary(case_id, "ok") for case_id in earlier_ids if load_details(output, case_id)]
-        write_report(output, command, [*summaries, *earlier])
+        if not (output / "report.html").exists() or has_signature(output, "report.html"):
+            write_report(output, command, [*summaries, *earlier])
     return summaries
 
 

@@ -1,23 +1,20 @@
 """Collecting templates from annotated images, saved models and the reviewed cases of result directories."""
 
-import logging
-from collections.abc import Iterator, Sequence
+import os
+from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cache
 from pathlib import Path
 
 from medseg_cli.core.annotation import Template
 from medseg_cli.core.errors import InputError
-from medseg_cli.core.review import REVIEWED_STATES
+from medseg_cli.history.atlas import AtlasStore
+from medseg_cli.history.repository import HISTORY_DIRECTORY
 from medseg_cli.io.atlas import merge_templates, read_atlas
 from medseg_cli.io.cases import Source
 from medseg_cli.io.spacing import SpacingOption
-from medseg_cli.methods.bilateral import create_template
-from medseg_cli.results.origins import try_hash_files
+from medseg_cli.pipeline.reviewed_templates import load_reviewed_templates, overlay_template, remove_withdrawn_parts
 from medseg_cli.results.store import ResultStore
 from medseg_cli.storage import hdf5
-
-_log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -49,22 +46,28 @@ class AtlasInputs:
             if path not in model_paths
             and (path not in result_paths or ((path / "images").is_dir() and not self._is_output(path)))
         ]
+        for path in annotated_paths:
+            if (path / HISTORY_DIRECTORY).is_dir() and path not in result_paths and os.access(path, os.W_OK):
+                AtlasStore(path).update_files()
         templates = (
             read_atlas(annotated_paths, self.pairs, spacing=self.spacing) if annotated_paths or self.pairs else []
         )
         if not (model_paths or result_paths):
             return templates
         known_digests = {template.image.digest for template in templates}
-        templates += [
-            t for path in model_paths for t in _load_model_templates(path) if t.image.digest not in known_digests
-        ]
-        reviewed = [case for path in result_paths for case in _load_reviewed_templates(ResultStore(path), sources)]
-        for template, is_corrected in sorted(reviewed, key=lambda case: case[0].image.digest):
+        stores = list(map(ResultStore, result_paths))
+        saved = [t for path in model_paths for t in _load_model_templates(path) if t.image.digest not in known_digests]
+        for store in stores:
+            saved = remove_withdrawn_parts(saved, store)
+        templates += saved
+        reviewed = [template for store in stores for template in load_reviewed_templates(store, sources)]
+        for template in sorted(reviewed, key=lambda template: template.image.digest):
             digests = [other.image.digest for other in templates]
-            if template.image.digest not in digests:
+            if template.image.digest in digests:
+                index = digests.index(template.image.digest)
+                templates[index] = overlay_template(templates[index], template)
+            else:
                 templates.append(template)
-            elif is_corrected:
-                templates[digests.index(template.image.digest)] = template
         if not templates:
             raise InputError(f"{result_paths[0]}: has no accepted or corrected case; review one, or add an --atlas")
         return merge_templates(templates)
@@ -84,19 +87,3 @@ def _load_model_templates(path: Path) -> list[Template]:
     from medseg_cli.segmentation.model import Atlas
 
     return hdf5.load_file(path, "atlas", Atlas).templates
-
-
-def _load_reviewed_templates(store: ResultStore, sources: Sequence[Source]) -> Iterator[tuple[Template, bool]]:
-    """Yield the template of each reviewed case, and whether it was corrected."""
-    index_sources = cache(lambda: {try_hash_files(source): source for source in sources})
-    for summary in store.list_cases():
-        if summary.review_state not in REVIEWED_STATES:
-            continue
-        case = store.load_case(summary.case)
-        try:
-            image = store.load_image(case.case_id, index_sources().get(case.identity.file_digest))
-        except InputError as error:
-            _log.warning("%s: case %s is not used as a template: %s", store.directory, case.case_id, error)
-        else:
-            template = create_template(case.case_id, image, case.annotation, case.identity.image_side)
-            yield template, summary.review_state == "corrected"

@@ -26,7 +26,6 @@ from medseg_cli.pipeline.measure import check_template_names
 from medseg_cli.pipeline.stage_files import load_backward_flows, load_dense_features
 from medseg_cli.pipeline.templates import AtlasInputs
 from medseg_cli.pipeline.workers import Workers
-from medseg_cli.results.measured import save_definitions
 from medseg_cli.results.records import RunRecord, get_relative_path
 from medseg_cli.results.store import ResultStore
 from medseg_cli.thesis.feature_flow import check_same_ndim
@@ -62,8 +61,7 @@ def transfer_annotations(
     guide = guide and guide.pair_with_templates(templates)
     sources = store.register_sources(_split_sources(sources, ndim) if bilateral else sources, _COMMAND)
     if not fitted:
-        case_ids = {source.stem for source in sources}
-        earlier_sources = [source for source in store.list_predicted_sources() if source.stem not in case_ids]
+        earlier_sources = store.list_predicted_sources({source.stem for source in sources})
         fitted = fit_or_load_model(method, templates, [*sources, *earlier_sources], store.directory, workers)
     job = PredictionJob(
         store,
@@ -88,7 +86,7 @@ def transfer_annotations(
         atlas_names=names,
     )
     if definitions:
-        save_definitions(store.directory, definitions)
+        store.save_definitions(definitions)
     return annotate_cases(job, sources, run, workers)
 
 

@@ -1,75 +1,75 @@
-"""The review state and corrected annotation of one case: `corrections/<case>.h5`."""
+"""`corrections/<case>.h5`, a view of what people did to a case. One from another directory or version is imported."""
 
-import hashlib
-from dataclasses import dataclass, replace
+import json
 from pathlib import Path
-from typing import cast
 
-import numpy as np
+from msgspec.structs import replace
 
-from medseg_cli.core.annotation import Annotation
+from medseg_cli.core.errors import InputError
 from medseg_cli.core.image import Grid
+from medseg_cli.core.limits import wrap_read_errors
 from medseg_cli.core.result import Result
-from medseg_cli.core.review import ReviewState
-from medseg_cli.results.edits import renumber_labels
-from medseg_cli.results.records import ImageIdentity
+from medseg_cli.history.actions import build_changes
+from medseg_cli.history.archive import hash_file, read_file_origin
+from medseg_cli.history.case import CaseHistory
+from medseg_cli.history.revisions import REVIEW, Key, Part, Value
 from medseg_cli.storage import hdf5
 from medseg_cli.storage.schemas.result import Case
 
 
-@dataclass(frozen=True, eq=False)
-class Correction:
-    """`result` replaces the prediction, whatever later runs predict. It is None if the case was only rejected."""
-
-    review_state: ReviewState
-    result: Result | None
-
-
-def read_correction(path: Path, identity: ImageIdentity, atlas_names: dict[int, str]) -> Correction | None:
-    """Return the correction with the atlas's ids, or None if there is none for the image `identity`."""
-    if not path.exists() or not identity.matches(read_corrected_identity(path)):
-        return None
-    result = hdf5.load_file(path, "result", Case).result
-    if (labels := result.labels) and not labels.names.items() <= atlas_names.items():
-        result = build_reviewed_result(result, Annotation(labels, result.landmarks), atlas_names)
-    review_state = cast(ReviewState, hdf5.read_provenance(path).inputs["review_state"])
-    return Correction(review_state, result if result.labels or result.landmarks else None)
+def encode_correction(case: CaseHistory, result: Result, grid: Grid, file_digest: str) -> bytes:
+    inputs = {
+        "image": file_digest,
+        "pixels": case.identity.pixel_digest,
+        "side": case.identity.image_side,
+        "review_state": case.review_state,
+        "review": case.review,
+        "part_states": json.dumps([(*key, part.state) for key, part in case.history.parts.items()]),
+        "revisions": " ".join(revision.id for revision in case.history.revisions),
+    }
+    stored = Case(result if case.history.parts else Result(0.0), grid, identity=case.identity)
+    return hdf5.encode_file("result", stored, hdf5.Provenance({}, inputs))
 
 
-def read_corrected_identity(path: Path) -> ImageIdentity:
-    inputs = hdf5.read_provenance(path).inputs
-    return ImageIdentity(inputs.get("image", ""), inputs.get("pixels", ""), inputs.get("side", ""))
+def import_correction(case: CaseHistory, path: Path, file_digest: str) -> None:
+    """Add a revision that follows those which the file shares with `case`. `file_digest` is that of the image."""
+    if case.history.has_source(source := f"correction {hash_file(path)}"):
+        return
+    stored, inputs, identity = hdf5.load_file(path, "result", Case), hdf5.read_provenance(path).inputs, case.identity
+    codec = case.codec
+    if stored.identity and stored.identity.key == identity.key:
+        codec = codec.reorient_codec(stored.identity.orientation)
+    elif inputs.get("side", "") != identity.image_side or not (
+        inputs.get("image") == file_digest or (identity.pixel_digest and inputs.get("pixels") == identity.pixel_digest)
+    ):
+        raise InputError(f"{path.parent.name}/{path.name} was made for another image; move it")
+    revision_ids = set(inputs.get("revisions", "").split())
+    if revision_ids and revision_ids <= case.history.previous_values.keys():
+        return
+    with wrap_read_errors(path, "a correction"):
+        values = _read_values(codec.encode_result(stored.result), inputs)
+    may_overlap = bool(stored.result.labels and stored.result.labels.overlap_layers)
+    base = case.history.select_ancestors(revision_ids)
+    changed_values = {
+        key: replace(value, may_overlap=may_overlap) if isinstance(value, Part) else value
+        for key, value in (dict.fromkeys(base.parts) | values).items()
+        if _describe_value(value) != _describe_value(base.get_value(key))
+    }
+    changes = build_changes(case, changed_values)
+    case.add_revision("import", changes, parents=base.heads, origin=read_file_origin(path), source=source)
 
 
-def write_correction(path: Path, correction: Correction, identity: ImageIdentity, grid: Grid) -> None:
-    inputs = {"image": identity.file_digest, "pixels": identity.pixel_digest, "side": identity.image_side}
-    inputs["review_state"] = correction.review_state
-    hdf5.save_file(path, "result", Case(correction.result or Result(0.0), grid), hdf5.Provenance({}, inputs))
+def _read_values(parts: dict[Key, Part], inputs: dict[str, str]) -> dict[Key, Value]:
+    if "part_states" in inputs:
+        states, review = (
+            {(kind, name): state for kind, name, state in json.loads(inputs["part_states"])},
+            inputs["review"],
+        )
+    else:  # version 2 has one state for the whole annotation, which no later prediction extends
+        review = "rejected" if inputs["review_state"] == "rejected" else "accepted"
+        states = dict.fromkeys(parts, "accepted" if inputs["review_state"] == "accepted" else "edited")  # type: ignore[arg-type]
+    return {**{key: replace(parts[key], state=state) for key, state in states.items()}, REVIEW: review or None}
 
 
-def build_reviewed_result(previous: Result, annotation: Annotation, atlas_names: dict[int, str]) -> Result:
-    """Return `annotation` with confidence 1 and the atlas's ids. The pose and truncation come from `previous`."""
-    labels, landmarks = annotation.labels, annotation.landmarks
-    if labels and not labels.names.items() <= atlas_names.items():
-        labels = renumber_labels(annotation, atlas_names)
-    truncated_names = {previous.labels.names[label] for label in previous.truncated_ids} if previous.labels else set()
-    result = Result(1.0, labels=labels, landmarks=landmarks, pose=previous.pose)
-    if labels:
-        truncated_ids = tuple(label for label, name in labels.names.items() if name in truncated_names)
-        result = replace(result, structure_confidence=dict.fromkeys(labels.names, 1.0), truncated_ids=truncated_ids)
-    if landmarks:
-        is_missing = np.isnan(landmarks.points).any(axis=1)
-        result = replace(result, landmark_confidence=1.0 - is_missing, landmark_missing=is_missing)
-    return result
-
-
-def compute_revision(result: Result, identity: ImageIdentity) -> str:
-    """Hash an annotation together with its image."""
-    content = hashlib.sha256(identity.file_digest.encode())
-    if result.labels:
-        content.update(repr(sorted(result.labels.names.items())).encode())
-        for layer in result.labels.layers:
-            content.update(np.ascontiguousarray(layer).data)
-    if result.landmarks:
-        content.update(repr((result.landmarks.names, result.landmarks.points.tolist())).encode())
-    return content.hexdigest()[:16]
+def _describe_value(value: Value) -> object:
+    return (value.geometry, value.state) if isinstance(value, Part) else value

@@ -10,26 +10,22 @@ from medseg_cli.core.image import Image
 from medseg_cli.core.result import Result
 from medseg_cli.exports.case import ExportCase
 from medseg_cli.exports.registry import encode_case_exports
+from medseg_cli.history.views import list_layout_files
 from medseg_cli.io import masks, points
 from medseg_cli.io.cases import Source
 from medseg_cli.io.formats.geometry import ImageGeometry
 from medseg_cli.reporting.preview import render_result_preview
 from medseg_cli.reporting.preview_files import encode_preview
 
-MASK_SUFFIXES = (".png", ".nii.gz")
-
 
 def list_editable_files(directory: Path, case_id: str) -> list[str]:
     """Return the paths, relative to `directory`, through which a correction can arrive."""
-    mask_paths = sorted((directory / "masks" / case_id).glob("[!.]*"))
-    return [
-        *(f"labels/{case_id}{suffix}" for suffix in MASK_SUFFIXES),
-        *(f"masks/{case_id}/{path.name}" for path in mask_paths if path.name.endswith(MASK_SUFFIXES)),
-        f"landmarks/{case_id}.csv",
-        f"labelme/{case_id}.json",
-        f"slicer/{case_id}.seg.nrrd",
-        f"slicer/{case_id}.mrk.json",
-    ]
+    export_names = f"labelme/{case_id}.json", f"slicer/{case_id}.seg.nrrd", f"slicer/{case_id}.mrk.json"
+    return [get_correction_name(case_id), *list_layout_files(directory, case_id), *export_names]
+
+
+def get_correction_name(case_id: str) -> str:
+    return f"corrections/{case_id}.h5"
 
 
 def list_image_files(case_id: str) -> list[str]:

@@ -1,19 +1,15 @@
-"""Checksums that distinguish the files that medseg wrote from those that a user created or modified."""
+"""Checksums that distinguish medseg's files from a user's, in outputs that have no history."""
 
 import hashlib
 import json
-import logging
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
 from medseg_cli.core import atomic
 from medseg_cli.core.limits import wrap_read_errors
+from medseg_cli.history.archive import archive_file, hash_file
 from medseg_cli.io.cases import STATE_DIRECTORY
-
-ARCHIVE_DIRECTORY = "archive"
-
-_log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -81,34 +77,3 @@ class ChecksumManifest:
 def list_groups(directory: Path, prefix: str) -> list[str]:
     """Return each `name` for which the group `prefix/name` has a manifest."""
     return [path.stem for path in (directory / STATE_DIRECTORY / "written" / prefix).glob("*.json")]
-
-
-def write_derived_file(directory: Path, name: str, data: bytes, *, is_recognized: bool | None = None) -> None:
-    """Write a file that covers many cases. A user's version of it is archived first; an unrelated file is kept.
-
-    `is_recognized` says whether the present content derives from medseg's. By default the manifest decides.
-    """
-    manifest = ChecksumManifest(directory, name)
-    if manifest.find_modified_files([name]):
-        if not (name in manifest.read_checksums() if is_recognized is None else is_recognized):
-            _log.warning("%s: not updated, because medseg did not write this content; move it", directory / name)
-            return
-        manifest.adopt_files([name], archive=True)
-    manifest.write_files({name: data})
-
-
-def archive_file(directory: Path, name: str) -> str:
-    """Copy a file to `archive/<checksum prefix>/<name>`, and return its checksum."""
-    data = (directory / name).read_bytes()
-    checksum = hashlib.sha256(data).hexdigest()
-    atomic.write_bytes(archived_path := directory / ARCHIVE_DIRECTORY / checksum[:12] / name, data)
-    _log.info("%s: archived as %s", directory / name, archived_path)
-    return checksum
-
-
-def hash_file(path: Path) -> str | None:
-    """Return the SHA-256 of a file, or None if it does not exist."""
-    try:
-        return hashlib.sha256(path.read_bytes()).hexdigest()
-    except FileNotFoundError:
-        return None

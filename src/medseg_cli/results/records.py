@@ -1,20 +1,25 @@
-"""The small state files in `.medseg/`, from which tables are written without opening any HDF5 file."""
+"""The state files in `.medseg/`: input paths, and caches from which tables are written without opening HDF5 files."""
 
 import os
+import time
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Literal, Self
+from typing import Self
 
 import msgspec
 import numpy as np
 
 from medseg_cli.core import atomic
-from medseg_cli.core.image import Grid
+from medseg_cli.core.identity import ImageIdentity
 from medseg_cli.core.limits import wrap_read_errors
 from medseg_cli.core.result import Pose
 from medseg_cli.core.review import Assessment, ReviewState
 from medseg_cli.core.settings import Settings
 from medseg_cli.io.cases import Source
+from medseg_cli.storage.schemas.result import PredictionOrigin
+
+_TIMESTAMP_RESOLUTION_NS = 2 * 10**9  # of the coarsest file systems
 
 type RegionRow = tuple[int | str | float | None, ...]  # a row of measurements.csv, without its case
 
@@ -30,19 +35,6 @@ class RunRecord:
     arguments: tuple[bytes, ...] = ()  # of the command, excluding its output, exports and settings
     model_path: Path | None = None  # relative to the result directory
     atlas_names: dict[int, str] = field(default_factory=dict)
-
-
-@dataclass(frozen=True)
-class ImageIdentity:
-    """The content of an image. The pixel digest survives a change of file format, header or spacing."""
-
-    file_digest: str = ""
-    pixel_digest: str = ""  # empty for a case of version 0.1
-    image_side: str = ""
-
-    def matches(self, other: ImageIdentity) -> bool:
-        pairs = (self.file_digest, other.file_digest), (self.pixel_digest, other.pixel_digest)
-        return self.image_side == other.image_side and any(first and first == second for first, second in pairs)
 
 
 @dataclass(frozen=True)
@@ -66,44 +58,19 @@ class SourceRecord:
 
 
 @dataclass(frozen=True)
-class GridRecord:
-    shape: tuple[int, ...]
-    index_to_world: list[list[float]]
-    spacing_source: str | None
+class PredictionRecord:
+    """What `cases/<case>.h5` held when it had the size and modification time `file_version`."""
 
-    @classmethod
-    def from_grid(cls, grid: Grid) -> Self:
-        return cls(grid.shape, grid.index_to_world.tolist(), grid.spacing_source)
-
-    def to_grid(self) -> Grid:
-        return Grid(self.shape, np.array(self.index_to_world), self.spacing_source)
-
-
-@dataclass(frozen=True)
-class UserFile:
-    """An annotation file that the user wrote, and the effect of this version of it.
-
-    `applied`: it changed the current annotation. `equivalent`: it did not. `unrelated`: it predates the case.
-    """
-
-    checksum: str
-    role: Literal["applied", "equivalent", "unrelated"]
-
-
-@dataclass(frozen=True)
-class PredictionOrigin:
-    """How a prediction was made."""
-
-    atlas_key: str = ""  # of the templates and settings
-    model_key: str = ""  # of those, the cohort and the version of medseg
-    is_template: bool = False
-    is_guided: bool = False  # by --landmarks or --sam
-    atlas_has_overlaps: bool = False
+    identity: ImageIdentity
+    file_digest: str  # of the image
+    origin: PredictionOrigin
+    provenance_digest: str = ""
+    file_version: tuple[int, int] | None = None
 
 
 @dataclass(frozen=True)
 class CaseTableData:
-    """What the tables need from a case's HDF5 files."""
+    """What the tables need from a case. It is valid while `inputs_digest` and the `checksums` of its files are."""
 
     assessment: Assessment
     pose: Pose | None
@@ -111,20 +78,20 @@ class CaseTableData:
     revision: str
     atlas_names: dict[int, str]
     region_rows: tuple[RegionRow, ...]
+    problems: tuple[str, ...]
+    edited_files: tuple[str, ...]
+    inputs_digest: str = ""
+    checksums: dict[str, str] = field(default_factory=dict)  # of the editable files
+    file_names: tuple[str, ...] = ()  # of all views
+    lacks_image_files: bool = False  # the image was unavailable when they were written
 
 
 @dataclass(frozen=True)
 class CaseRecord:
     source: SourceRecord | None = None
-    identity: ImageIdentity = ImageIdentity()
-    volume_grid: GridRecord | None = None
-    origin: PredictionOrigin = PredictionOrigin()
-    atlas_names: dict[int, str] = field(default_factory=dict)  # of a later atlas than the prediction's
     failure: str = ""
-    user_files: dict[str, UserFile] = field(default_factory=dict)
-    exports: tuple[str, ...] = ()
+    prediction: PredictionRecord | None = None  # the last one, even if a failure has removed it
     table_data: CaseTableData | None = None  # None until all of the case's files are written
-    lacks_image_files: bool = False  # the image was unavailable when they were written
 
 
 def read_record[Record](path: Path, record_type: type[Record]) -> Record | None:
@@ -138,6 +105,21 @@ def write_record(path: Path, record: object) -> None:
     data = msgspec.msgpack.encode(record, enc_hook=_encode_value)
     if not path.exists() or path.read_bytes() != data:
         atomic.write_bytes(path, data)
+
+
+def read_signature(paths: Iterable[str | Path]) -> int | None:
+    """Hash the status of files. None if one changed so recently that a further change could leave the same times."""
+    latest_trusted_ns, values = time.time_ns() - _TIMESTAMP_RESOLUTION_NS, []
+    for path in paths:
+        try:
+            file_stat = os.stat(path)  # noqa: PTH116 (several times faster)
+        except OSError:
+            values.append((0, 0, 0))
+        else:
+            if file_stat.st_ctime_ns > latest_trusted_ns:
+                return None
+            values.append((file_stat.st_ctime_ns, file_stat.st_ino, file_stat.st_size))
+    return hash(tuple(values))
 
 
 def get_relative_path(path: Path, directory: Path) -> Path:

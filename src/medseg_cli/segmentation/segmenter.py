@@ -12,7 +12,7 @@ from medseg_cli.core.result import Result
 from medseg_cli.core.settings import Settings
 from medseg_cli.core.warp import Warp
 from medseg_cli.registration.image_pyramid import ImagePyramid
-from medseg_cli.registration.model import RegistrationResult
+from medseg_cli.registration.model import MIN_SIMILARITY, RegistrationResult
 from medseg_cli.registration.pairwise import PairwiseRegistration, PointConstraints
 from medseg_cli.segmentation import confidence
 from medseg_cli.segmentation.labelling import Labeller
@@ -65,6 +65,7 @@ class Segmenter:
             confidence.get_review_reason(registration, atlas.disputed_names),
             image_to_template=to_reference.compose_affine(np.eye(image.grid.ndim + 1), registration.space.to_template),
             pose=registration.pose,
+            is_other_anatomy=registration.similarity < MIN_SIMILARITY,
         )
         result, structure_evidence = self._add_labels(result, pyramid, registration, to_reference)
         result, landmark_evidence = self._add_landmarks(result, pyramid, registration, index, known_points)

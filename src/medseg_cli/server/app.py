@@ -46,7 +46,7 @@ def create_app(editor: Editor, token: str) -> Flask:
     app.register_error_handler(Exception, _format_error_response)
 
     def list_catalog() -> list[CatalogEntry]:
-        return [CatalogEntry(*key, color) for key, color in workspace.catalog.read_colors().items()]
+        return [CatalogEntry(*key, color) for key, color in workspace.list_catalog().items()]
 
     @app.get("/")
     def get_page() -> Response:
@@ -76,12 +76,10 @@ def create_app(editor: Editor, token: str) -> Flask:
 
     @app.post("/api/edits")
     def apply_edit() -> dict[str, Any]:
-        case_id, edit = request.args["case"], _parse_body(Edit)
-        revision, merge = editor.apply_edit(case_id, edit) if edit.changes else (edit.revision, None)
-        if edit.review_state is not None and isinstance(workspace, ResultWorkspace):
-            # A review counts only for the annotation that the page showed.
-            revision = workspace.set_review_state(case_id, edit.review_state, edit.revision if merge else revision)
-        return {"revision": revision, "merge": merge, "summary": _describe_summary(workspace.get_summary(case_id))}
+        case_id = request.args["case"]
+        revision, merge = editor.apply_edit(case_id, _parse_body(Edit))
+        summary = _describe_summary(workspace.get_summary(case_id))
+        return {"revision": revision, "merge": merge, "summary": summary, "catalog": list_catalog()}
 
     @app.post("/api/registration")
     def register_case() -> list[Any]:
@@ -97,7 +95,7 @@ def create_app(editor: Editor, token: str) -> Flask:
 
     @app.post("/api/catalog/set")
     def set_catalog_entry() -> list[CatalogEntry]:
-        workspace.catalog.set_entry(_parse_body(CatalogEntry))
+        workspace.catalog.set_entry(_parse_body(CatalogEntry), workspace.list_catalog())
         return list_catalog()
 
     @app.post("/api/catalog/remove")

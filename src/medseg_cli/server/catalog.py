@@ -1,8 +1,6 @@
-"""The names and colours of the parts that the cases of a workspace share."""
+"""The names and colours that people have declared for the parts of a workspace."""
 
-import fcntl
-import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated
@@ -11,10 +9,9 @@ import msgspec
 
 from medseg_cli.core import atomic
 from medseg_cli.core.limits import wrap_read_errors
+from medseg_cli.history.atlas import EDITOR_DIRECTORY, lock_directory
 from medseg_cli.reporting import colours
 from medseg_cli.server.parts import PartKind, PartName
-
-EDITOR_DIRECTORY = ".editor"
 
 type Colors = dict[tuple[PartKind, str], str]  # by kind and name, in display order
 
@@ -23,18 +20,6 @@ class CatalogEntry(msgspec.Struct):
     kind: PartKind
     name: PartName
     color: Annotated[str, msgspec.Meta(pattern=r"\A#[0-9a-f]{6}\Z")] | None = None
-
-
-@contextmanager
-def lock_directory(directory: Path) -> Iterator[None]:
-    """Hold an exclusive lock on `directory`, which is created if it does not exist."""
-    directory.mkdir(parents=True, exist_ok=True)
-    descriptor = os.open(directory, os.O_RDONLY)
-    try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX)
-        yield
-    finally:
-        os.close(descriptor)
 
 
 class Catalog:
@@ -59,19 +44,13 @@ class Catalog:
             if colors != previous_colors:
                 atomic.write_bytes(self._path, msgspec.json.encode([(*key, color) for key, color in colors.items()]))
 
-    def add_entries(self, entries: Iterable[CatalogEntry]) -> None:
-        """Append the new `entries`. One without a colour gets the next of the label palette."""
+    def set_entry(self, entry: CatalogEntry, present_colors: Colors) -> None:
+        """Declare `entry`. Without a colour it keeps that in `present_colors`, or gets the palette's next."""
+        label = sum(kind == "structure" for kind, _ in present_colors) + 1
+        default_color = colours.get_label_hex(label) if entry.kind == "structure" else colours.LANDMARK
+        key = entry.kind, entry.name
         with self.modify_colors() as colors:
-            for entry in entries:
-                label = sum(kind == "structure" for kind, _ in colors) + 1
-                default_color = colours.get_label_hex(label) if entry.kind == "structure" else colours.LANDMARK
-                colors.setdefault((entry.kind, entry.name), entry.color or default_color)
-
-    def set_entry(self, entry: CatalogEntry) -> None:
-        """Append `entry`, or change its colour."""
-        self.add_entries([entry])
-        with self.modify_colors() as colors:
-            colors[entry.kind, entry.name] = entry.color or colors[entry.kind, entry.name]
+            colors[key] = entry.color or present_colors.get(key, default_color)
 
     def remove_entry(self, kind: PartKind, name: str) -> None:
         with self.modify_colors() as colors:

@@ -8,17 +8,19 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from msgspec import structs
 
 from medseg_cli.core.annotation import Annotation
 from medseg_cli.core.errors import InputError
 from medseg_cli.core.image import Image
+from medseg_cli.history.actions import Draft, RevisionConflictError
+from medseg_cli.history.revisions import Key
 from medseg_cli.measurements.definitions import Definitions
 from medseg_cli.measurements.evaluation import evaluate_definitions
 from medseg_cli.reporting.colours import compute_window_range
 from medseg_cli.reporting.formatting import format_quantity
 from medseg_cli.reporting.planes import choose_slice_centre
-from medseg_cli.results.store import RevisionConflictError
-from medseg_cli.server.edits import Edit, apply_changes
+from medseg_cli.server.edits import Edit, apply_changes, get_change_key
 from medseg_cli.server.orientation import DisplayOrientation
 from medseg_cli.server.parts import (
     Landmark,
@@ -73,25 +75,40 @@ class Editor:
         }
 
     def apply_edit(self, case_id: str, edit: Edit) -> tuple[str, dict[str, list[Part]] | None]:
-        """Save `edit.changes`. Return the new revision and, if the page was outdated, the parts before and after."""
+        """Save `edit`. Return the new revision and, unless the page shows that already, the parts before and after."""
         with self._edit_lock:
             if edit.image_digest != self.load_image(case_id).digest:
                 raise InputError(f"{case_id}: the image has been replaced, so the edit was not applied")
-            while True:
-                previous_case = self.workspace.load_case(case_id)
-                try:
-                    annotation = apply_changes(
-                        previous_case.annotation, edit.changes, DisplayOrientation(previous_case.grid)
-                    )
-                except (ValueError, OverflowError) as error:
-                    raise InputError(f"{case_id}: {error}") from error
-                with suppress(RevisionConflictError):  # another process saved meanwhile
-                    case = self.workspace.save_case(case_id, replace(previous_case, annotation=annotation))
-                    break
-        if previous_case.revision == edit.revision:
+            revision, merge = self._save_changes(case_id, edit) if edit.changes else (edit.revision, None)
+            if edit.review_state is not None:
+                try:  # a review counts only for the annotation that the page showed
+                    shown_revision = edit.revision if merge else revision
+                    revision = self.workspace.set_review_state(case_id, edit.review_state, shown_revision)
+                except RevisionConflictError as error:
+                    raise InputError(f"{case_id}: has changed in another tab or run; review it again") from error
+        return revision, merge
+
+    def _save_changes(self, case_id: str, edit: Edit) -> tuple[str, dict[str, list[Part]] | None]:
+        workspace = self.workspace
+        changes = [
+            structs.replace(change, name=workspace.rename_key(get_change_key(change), edit.revision)[1])
+            for change in edit.changes
+        ]
+        last_drafts: dict[Key, Draft | None] = {get_change_key(change): change.draft for change in changes}
+        drafts = {key: draft for key, draft in last_drafts.items() if draft}
+        while True:
+            previous_case = workspace.load_case(case_id)
+            try:
+                annotation = apply_changes(previous_case.annotation, changes, DisplayOrientation(previous_case.grid))
+            except (ValueError, OverflowError) as error:
+                raise InputError(f"{case_id}: {error}") from error
+            with suppress(RevisionConflictError):  # another process saved meanwhile
+                case = workspace.save_case(case_id, replace(previous_case, annotation=annotation), drafts)
+                break
+        if previous_case.revision == edit.revision and case.history.shows_annotation(annotation):
             return case.revision, None
         versions = {"previous_parts": previous_case, "parts": case}
-        return case.revision, {key: versions[key].encode_parts(self.workspace.review_threshold) for key in versions}
+        return case.revision, {key: versions[key].encode_parts(workspace.review_threshold) for key in versions}
 
     def register_case(self, case_id: str, hints: list[Landmark]) -> list[Part]:
         image = self.load_image(case_id)

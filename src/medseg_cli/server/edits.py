@@ -8,6 +8,8 @@ from msgspec import Struct
 
 from medseg_cli.core.annotation import Annotation
 from medseg_cli.core.limits import MAX_LANDMARKS, MAX_STRUCTURES, check_count
+from medseg_cli.core.runs import check_runs, update_runs
+from medseg_cli.history.actions import Draft
 from medseg_cli.server.orientation import DisplayOrientation
 from medseg_cli.server.parts import (
     Landmark,
@@ -18,18 +20,19 @@ from medseg_cli.server.parts import (
     decode_landmarks,
     encode_annotation,
 )
-from medseg_cli.server.runs import check_runs, update_runs
 
 
 class StructureChange(Struct, tag_field="kind", tag="structure"):
     name: PartName
     added: list[int]
     removed: list[int]
+    draft: Draft | None = None  # set if no person has checked the new geometry
 
 
 class LandmarkChange(Struct, tag_field="kind", tag="landmark"):
     name: PartName
     point: Point | None
+    draft: Draft | None = None
 
 
 class Edit(Struct):
@@ -39,6 +42,10 @@ class Edit(Struct):
     revision: str
     changes: list[StructureChange | LandmarkChange]
     review_state: Literal["", "accepted", "rejected"] | None = None
+
+
+def get_change_key(change: StructureChange | LandmarkChange) -> tuple[str, str]:
+    return "structure" if isinstance(change, StructureChange) else "landmark", change.name
 
 
 def apply_changes(
@@ -57,9 +64,12 @@ def apply_changes(
         for runs in (change.added, change.removed):
             check_runs(runs, math.prod(orientation.shape))
         structure = structures.setdefault(change.name, Structure([], name=change.name))
-        structure.runs = update_runs(structure.runs, change.added, change.removed)
+        structure.runs = update_runs(structure.runs, change.added, change.removed).tolist()
     check_count(len(structures), MAX_STRUCTURES, "structures")
     check_count(len(landmarks), MAX_LANDMARKS, "landmarks")
     if changes_labels:
         labels = decode_labels([*structures.values()], orientation, labels.names if labels else {})
-    return Annotation(labels, decode_landmarks([*landmarks.values()], orientation))
+    points = decode_landmarks([*landmarks.values()], orientation)
+    if points:  # as in a landmark file
+        points = points.blank_points(~((points.points >= -1) & (points.points <= orientation.grid.shape)).all(axis=1))
+    return Annotation(labels, points)

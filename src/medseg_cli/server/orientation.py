@@ -3,6 +3,7 @@
 import numpy as np
 
 from medseg_cli.core.image import Grid
+from medseg_cli.core.orientation import AxisOrientation
 
 
 class DisplayOrientation:
@@ -11,23 +12,20 @@ class DisplayOrientation:
     def __init__(self, grid: Grid) -> None:
         self.grid, self._padding = grid, 3 - grid.ndim
         axes, directions = grid.find_nearest_axes() if grid.ndim == 3 else ((0, 1, 2), (-1, 1, 1))
-        self._axes, self._is_flipped = np.array(axes), np.multiply(directions, (-1, 1, 1)) < 0
-        self._flips = tuple(slice(None, None, -1 if is_flipped else 1) for is_flipped in self._is_flipped)
-        self.shape = tuple(np.take((1, *grid.shape)[-3:], axes).tolist())
+        flips = np.multiply(directions, (-1, 1, 1)) < 0
+        self._orientation = AxisOrientation((1, *grid.shape)[-3:], axes, tuple(flips.tolist()))
+        self.shape = self._orientation.shape
         self.spacing = tuple(np.take((1.0, *grid.spacing)[-3:], axes).tolist())
 
     def orient_array(self, array: np.ndarray) -> np.ndarray:
-        return array.reshape((1, *array.shape)[-3:]).transpose(self._axes)[self._flips]
+        return self._orientation.orient_array(array.reshape(self._orientation.array_shape))
 
     def restore_array(self, array: np.ndarray) -> np.ndarray:
-        return np.ascontiguousarray(array[self._flips].transpose(np.argsort(self._axes))).reshape(self.grid.shape)
+        return self._orientation.restore_array(array).reshape(self.grid.shape)
 
     def orient_points(self, points: np.ndarray) -> np.ndarray:
         """`points` has the shape `(count, grid.ndim)`."""
-        return self._flip_points(np.pad(points, ((0, 0), (self._padding, 0)))[:, self._axes])
+        return self._orientation.orient_points(np.pad(points, ((0, 0), (self._padding, 0))))
 
     def restore_points(self, points: np.ndarray) -> np.ndarray:
-        return self._flip_points(points)[:, np.argsort(self._axes)][:, self._padding :]
-
-    def _flip_points(self, points: np.ndarray) -> np.ndarray:
-        return np.where(self._is_flipped, np.subtract(self.shape, 1) - points, points)
+        return self._orientation.restore_points(points)[:, self._padding :]

@@ -1,19 +1,19 @@
 """Annotations as the page exchanges them: a list of parts, in display orientation."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Annotated, Literal
 
 import numpy as np
 from msgspec import Meta, Struct
-from msgspec.structs import replace
 
 from medseg_cli.core.annotation import Annotation, LabelMap, Landmarks
 from medseg_cli.core.result import Result
+from medseg_cli.core.runs import decode_runs, encode_runs
+from medseg_cli.history.case import CaseHistory
 from medseg_cli.measurements.evaluation import get_truncated_names
 from medseg_cli.reporting import colours
 from medseg_cli.server.orientation import DisplayOrientation
-from medseg_cli.server.runs import decode_runs, encode_runs
 
 type Point = tuple[float, float, float]
 PartKind = Literal["structure", "landmark"]
@@ -25,7 +25,9 @@ class _Part(Struct, tag_field="kind", tag=str.lower, kw_only=True, omit_defaults
     color: str | None = None
     confidence: float | None = None
     is_uncertain: bool = False
-    is_pinned: bool = False  # set by a person, so re-registration keeps it
+    is_truncated: bool = False
+    is_pinned: bool = False  # edited or accepted by a person, so re-registration keeps it
+    has_conflict: bool = False
 
 
 class Structure(_Part):
@@ -52,7 +54,7 @@ def encode_annotation(annotation: Annotation, orientation: DisplayOrientation) -
     parts: list[Part] = []
     if labels := annotation.labels:
         runs = {
-            label: label_runs
+            label: label_runs.tolist()
             for layer in labels.layers
             for label, label_runs in encode_runs(orientation.orient_array(layer)).items()
         }
@@ -78,21 +80,21 @@ def encode_prediction(result: Result, orientation: DisplayOrientation, review_th
     for part, confidence in zip(parts, confidences, strict=False):
         if confidence is not None:
             part.confidence = float(confidence)
+            part.is_truncated = isinstance(part, Structure) and part.name in truncated_names
             part.is_uncertain = part.confidence < review_threshold or part.name in truncated_names
     return parts
 
 
-def mark_manual_parts(parts: Iterable[Part], predicted_parts: Iterable[Part]) -> list[Part]:
-    """Pin the parts that differ from the prediction. The others take its confidence."""
-    predictions = {get_part_key(part): part for part in predicted_parts}
-
-    def mark_part(part: Part) -> Part:
-        prediction = predictions.get(get_part_key(part))
-        if prediction and _has_same_geometry(part, prediction):
-            return replace(part, confidence=prediction.confidence, is_uncertain=prediction.is_uncertain)
-        return replace(part, is_pinned=bool(prediction or get_geometry(part)))
-
-    return [mark_part(part) for part in parts]
+def mark_states(parts: list[Part], case: CaseHistory, review_threshold: float) -> list[Part]:
+    """Pin the parts that a person has checked, and give the others their assessment."""
+    for part in parts:
+        state, part.has_conflict = case.parts[key := get_part_key(part)], key in case.history.conflicts
+        part.is_pinned, part.is_uncertain = state.state != "predicted", part.has_conflict
+        if not part.is_pinned:
+            part.confidence, part.is_truncated = state.confidence, state.is_truncated
+            is_missing = isinstance(part, Landmark) and not part.point
+            part.is_uncertain |= (state.confidence or 0) < review_threshold or state.is_truncated or is_missing
+    return parts
 
 
 def decode_labels(parts: Sequence[Part], orientation: DisplayOrientation, names: dict[int, str]) -> LabelMap | None:
@@ -111,9 +113,3 @@ def decode_labels(parts: Sequence[Part], orientation: DisplayOrientation, names:
 def decode_landmarks(parts: Sequence[Part], orientation: DisplayOrientation) -> Landmarks | None:
     points = {part.name: part.point or (math.nan,) * 3 for part in parts if isinstance(part, Landmark)}
     return Landmarks(tuple(points), orientation.restore_points(np.array([*points.values()], float))) if points else None
-
-
-def _has_same_geometry(first: Part, second: Part) -> bool:
-    if isinstance(first, Landmark) and isinstance(second, Landmark) and first.point and second.point:
-        return math.dist(first.point, second.point) < 0.01  # landmark files hold rounded coordinates
-    return get_geometry(first) == get_geometry(second)

@@ -3,7 +3,7 @@
 import logging
 import os
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import lru_cache
 from itertools import pairwise
@@ -15,12 +15,15 @@ from medseg_cli.core.errors import InputError, format_error
 from medseg_cli.core.image import Image
 from medseg_cli.core.result import Result
 from medseg_cli.core.review import CaseSummary
+from medseg_cli.history.actions import Draft
+from medseg_cli.history.revisions import Key
 from medseg_cli.measurements.evaluation import get_truncated_names
 from medseg_cli.methods.bilateral import restrict_to_side
 from medseg_cli.methods.protocol import Predictor, Priors
 from medseg_cli.pipeline.fitting import MODEL_FILE
 from medseg_cli.pipeline.transfer import load_predictor
-from medseg_cli.results.store import ResultStore, RevisionConflictError, StoredCase
+from medseg_cli.results.store import ResultStore
+from medseg_cli.results.stored_case import StoredCase
 from medseg_cli.server.catalog import Catalog, Colors
 from medseg_cli.server.parts import PartKind
 from medseg_cli.server.update_job import UpdateJob
@@ -45,7 +48,12 @@ class ResultWorkspace:
         """Unreviewed cases first: flagged, then confident, then failed, each by ascending confidence."""
         return sorted(
             self._store.list_cases(),
-            key=lambda case: (bool(case.review_state), not case.is_usable, case.status == "ok", case.confidence or 0),
+            key=lambda case: (
+                bool(case.review_state) and case.status != "review",
+                not case.is_usable,
+                case.status == "ok",
+                case.confidence or 0,
+            ),
         )
 
     def get_summary(self, case_id: str) -> CaseSummary:
@@ -57,22 +65,19 @@ class ResultWorkspace:
     def load_case(self, case_id: str) -> EditableCase:
         return _to_editable_case(self._store.load_case(case_id))
 
-    def save_case(self, case_id: str, case: EditableCase) -> EditableCase:
-        """An annotation that equals the prediction, as after an undo, withdraws the correction."""
-        is_prediction = not any(part.is_pinned for part in case.encode_parts(self.review_threshold))
-        if is_prediction and self.get_summary(case_id).revision == case.revision:
-            stored_case = self._store.discard_correction(case_id)
-        else:
-            stored_case = self._store.save_correction(case_id, case.annotation, case.revision)
+    def list_catalog(self) -> Colors:
+        return self.catalog.read_colors()
+
+    def rename_key(self, key: Key, revision: str) -> Key:
+        return key
+
+    def save_case(self, case_id: str, case: EditableCase, drafts: Mapping[Key, Draft]) -> EditableCase:
+        stored_case = self._store.save_correction(case_id, case.annotation, case.revision, drafts)
         self._schedule_tables()
         return _to_editable_case(stored_case)
 
     def set_review_state(self, case_id: str, state: Literal["", "accepted", "rejected"], revision: str) -> str:
-        """Record the review if the case is still at `revision`, and return the new revision."""
-        try:
-            case = self._store.set_review_state(case_id, state, revision)
-        except RevisionConflictError as error:
-            raise InputError(f"{case_id}: has changed in another tab or run; review it again") from error
+        case = self._store.set_review_state(case_id, state, revision)
         self._schedule_tables()
         return case.revision
 
@@ -121,9 +126,11 @@ class ResultWorkspace:
 
 def _read_atlas_colors(store: ResultStore) -> Colors:
     """The colours that `medseg annotate` stored in the atlases of the latest run."""
-    paths = [Path(os.fsdecode(value)) for option, value in pairwise(store.run.arguments) if option == b"--atlas"]
-    return {key: color for path in paths for key, color in Catalog(path).read_colors().items()}
+    run = store.run
+    paths = [Path(os.fsdecode(value)) for option, value in pairwise(run.arguments) if option == b"--atlas"]
+    colors = {key: color for path in paths for key, color in Catalog(path).read_colors().items()}
+    return {key: color for key, color in colors.items() if key[0] == "landmark" or key[1] in run.atlas_names.values()}
 
 
 def _to_editable_case(case: StoredCase) -> EditableCase:
-    return EditableCase(case.annotation, case.grid, case.revision, case.prediction, get_truncated_names(case.result))
+    return EditableCase(case.annotation, case.grid, case.revision, case.history, get_truncated_names(case.result))

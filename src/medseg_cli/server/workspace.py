@@ -1,5 +1,6 @@
 """The interface between the editor and a directory of cases."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, Protocol
@@ -8,9 +9,12 @@ from medseg_cli.core.annotation import Annotation, Landmarks
 from medseg_cli.core.image import Grid, Image
 from medseg_cli.core.result import Result
 from medseg_cli.core.review import CaseSummary
-from medseg_cli.server.catalog import Catalog
+from medseg_cli.history.actions import Draft
+from medseg_cli.history.case import CaseHistory
+from medseg_cli.history.revisions import Key
+from medseg_cli.server.catalog import Catalog, Colors
 from medseg_cli.server.orientation import DisplayOrientation
-from medseg_cli.server.parts import Part, PartKind, encode_annotation, encode_prediction, mark_manual_parts
+from medseg_cli.server.parts import Part, PartKind, encode_annotation, mark_states
 
 
 @dataclass(frozen=True, eq=False)
@@ -18,14 +22,14 @@ class EditableCase:
     annotation: Annotation
     grid: Grid
     revision: str  # changes whenever `annotation` does
-    prediction: Result | None = None
+    history: CaseHistory
     truncated_names: frozenset[str] = frozenset()  # parts that cannot be measured
     read_only_reason: str = ""
 
     def encode_parts(self, review_threshold: float) -> list[Part]:
-        orientation = DisplayOrientation(self.grid)
-        predicted_parts = encode_prediction(self.prediction, orientation, review_threshold) if self.prediction else []
-        return mark_manual_parts(encode_annotation(self.annotation, orientation), predicted_parts)
+        return mark_states(
+            encode_annotation(self.annotation, DisplayOrientation(self.grid)), self.history, review_threshold
+        )
 
 
 class Workspace(Protocol):
@@ -45,8 +49,17 @@ class Workspace(Protocol):
 
     def load_case(self, case_id: str) -> EditableCase: ...
 
-    def save_case(self, case_id: str, case: EditableCase) -> EditableCase:
+    def list_catalog(self) -> Colors:
+        """The parts that every case offers."""
+
+    def rename_key(self, key: Key, revision: str) -> Key:
+        """The present name of a part that a page knew as `key` at a case's `revision`."""
+
+    def save_case(self, case_id: str, case: EditableCase, drafts: Mapping[Key, Draft]) -> EditableCase:
         """Save `case.annotation`. Raises `RevisionConflictError` if the case is no longer at `case.revision`."""
+
+    def set_review_state(self, case_id: str, state: Literal["", "accepted", "rejected"], revision: str) -> str:
+        """Return the new revision. Raises `RevisionConflictError` if the case is no longer at `revision`."""
 
     def remove_part(self, kind: PartKind, name: str) -> None:
         """Remove an unused part from the catalog."""

@@ -1,6 +1,7 @@
 """Reading and writing HDF5 files of every kind. docs/storage.md specifies the layouts."""
 
 import importlib
+import io
 import json
 import posixpath
 from collections.abc import Iterator
@@ -44,24 +45,27 @@ def get_schema(kind: str) -> Schema:
 def save_file(path: Path, kind: str, value: Any, provenance: Provenance) -> None:
     """Write `value` atomically, in the current version of `kind`."""
     check_replaceable(path, kind)
-    schema = get_schema(kind)
     with atomic.replace_atomically(path) as partial_path, _open_unlocked(partial_path, "w") as file:
-        file.attrs.update(
-            kind=kind,
-            format_version=schema.version,
-            medseg_version=__version__,
-            settings=msgspec.json.encode(provenance.settings).decode(),
-            inputs=json.dumps(provenance.inputs, sort_keys=True),
-        )
-        schema.root.write(file, "/", value)
+        _write_root(file, kind, value, provenance)
+
+
+def encode_file(kind: str, value: Any, provenance: Provenance) -> bytes:
+    """Return the content that `save_file` writes."""
+    with h5py.File(stream := io.BytesIO(), "w") as file:
+        _write_root(file, kind, value, provenance)
+    return stream.getvalue()
 
 
 def load_file[T](path: Path, kind: str, value_type: type[T]) -> T:
     """Read a file of any version of `kind`, whose schema must produce `value_type`."""
+    return load_with_provenance(path, kind, value_type)[0]
+
+
+def load_with_provenance[T](path: Path, kind: str, value_type: type[T]) -> tuple[T, Provenance]:
     with open_file(path, kind) as file:
         value = get_schema(kind).root.read(read_tree(file))
-    assert isinstance(value, value_type)
-    return value
+        assert isinstance(value, value_type)
+        return value, _decode_provenance(file)
 
 
 def load_member(path: Path, member_path: str) -> Any:
@@ -143,6 +147,18 @@ def _open_unlocked(path: Path, mode: Literal["r", "w"]) -> Iterator[h5py.File]:
     """
     with path.open("rb" if mode == "r" else "w+b") as stream, h5py.File(stream, mode) as file:
         yield file
+
+
+def _write_root(file: h5py.File, kind: str, value: Any, provenance: Provenance) -> None:
+    schema = get_schema(kind)
+    file.attrs.update(
+        kind=kind,
+        format_version=schema.version,
+        medseg_version=__version__,
+        settings=msgspec.json.encode(provenance.settings).decode(),
+        inputs=json.dumps(provenance.inputs, sort_keys=True),
+    )
+    schema.root.write(file, "/", value)
 
 
 def _list_links(file: h5py.File) -> list[tuple[str, int]]:

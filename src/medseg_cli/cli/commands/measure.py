@@ -30,7 +30,6 @@ def measure(
     from medseg_cli.pipeline.measure import measure_dataset
     from medseg_cli.pipeline.output_table import OutputTable
     from medseg_cli.reporting.measured import HEADER_PATTERN
-    from medseg_cli.results.measured import save_definitions
 
     definitions, dataset = load_definitions(define), Dataset(result, spacing)
     if report and (spacing or not dataset.store):
@@ -44,6 +43,6 @@ def measure(
     elif not report:
         click.echo(table.encode(errors="replace"), nl=False)
     if report and dataset.store:
-        save_definitions(dataset.store.directory, definitions)
+        dataset.store.save_definitions(definitions)
         dataset.store.write_tables()
     click.get_current_context().exit(1 if dataset.has_read_errors else 0)

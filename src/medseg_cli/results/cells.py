@@ -1,0 +1,159 @@
+"""Tables with the columns that people have added. Their cells are stored in the history of each row's image."""
+
+import csv
+import io
+from collections import Counter, defaultdict
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from medseg_cli.core.errors import InputError
+from medseg_cli.core.limits import read_text, wrap_read_errors
+from medseg_cli.history.archive import hash_bytes, hash_file, read_file_origin
+from medseg_cli.history.case import create_revision
+from medseg_cli.history.repository import Repository
+from medseg_cli.history.revisions import Change, History, Key
+from medseg_cli.io import tables
+from medseg_cli.io.cases import STATE_DIRECTORY
+from medseg_cli.results.records import read_record, write_record
+from medseg_cli.results.tables import has_signature, write_shared_file
+
+type Column = tuple[str, str]  # a title, and the number of added columns before it that have the same title
+type Cells = Sequence[tuple[tuple[str, ...], str]]  # a case's cells of all tables, by their keys in its history
+
+
+@dataclass(frozen=True)
+class CaseRows:
+    """The CSV lines of one case. `names` distinguish them if there may be several."""
+
+    case_id: str
+    image_key: str
+    cells: Cells
+    lines: Sequence[str]
+    names: Sequence[str] = ("",)
+
+
+@dataclass(frozen=True)
+class _WrittenTable:
+    """What a table showed when medseg last wrote or imported it."""
+
+    checksum: str = ""
+    header: tuple[str, ...] = ()
+    columns: tuple[tuple[str, str], ...] = ()
+    image_keys: dict[str, str] = field(default_factory=dict)
+    cells: dict[str, list[tuple[tuple[str, ...], str]]] = field(default_factory=dict)  # by case id
+
+
+def list_cells(history: History) -> list[tuple[Key, str]]:
+    """Concurrent values of a cell are shown together."""
+    keys = dict.fromkeys(key for key in (*history.values, *history.conflicts) if key[0] == "cell")
+    return [(key, " | ".join(map(str, filter(None, history.list_versions(key))))) for key in keys]
+
+
+class UserTable:
+    """The table `name`, with rows identified by `case` and `name_column`. The caller holds the lock `tables`."""
+
+    def __init__(self, directory: Path, name: str, name_column: str = "") -> None:
+        self._directory, self._name, self._name_column = directory, name, name_column
+        self._path, self._state_path = directory / name, directory / STATE_DIRECTORY / "tables" / name
+        self._written, self._checksum = _WrittenTable(), hash_file(self._path)
+        with suppress(InputError):
+            self._written = read_record(self._state_path, _WrittenTable) or self._written
+
+    @property
+    def exists(self) -> bool:
+        return self._checksum is not None
+
+    def import_cells(self, own_titles: Collection[str], get_image_keys: Callable[[], Mapping[str, str]]) -> None:
+        """Record each cell that differs from what medseg last wrote. `own_titles` are the columns that it computes."""
+        repository, written = Repository(self._directory), self._written
+        if not self._checksum or self._checksum == written.checksum or not has_signature(self._directory, self._name):
+            return
+        is_earlier_output = repository.has_written(self._name, self._checksum)
+        if is_earlier_output and written.checksum:
+            return
+        image_keys = written.image_keys or dict(get_image_keys())
+        with wrap_read_errors(self._path, "a table"):
+            columns, cells = self._read_cells({*own_titles, *written.header}, image_keys)
+        written_cells = dict(written.cells)
+        for case_id, new_cells in () if is_earlier_output else cells.items():
+            old_cells = dict(written.cells.get(case_id, ()))
+            shown_names = {key[-1] for key in new_cells}
+            new_cells = {key: "" for key in old_cells if key[-1] in shown_names} | new_cells
+            typed = {key: text for key, text in new_cells.items() if text != old_cells.get(key, "")}
+            self._save_cells(repository, image_keys[case_id], typed)
+            written_cells[case_id] = [(key, text) for key, text in (old_cells | new_cells).items() if text]
+        self._save_state(_WrittenTable(self._checksum, written.header, tuple(columns), image_keys, written_cells))
+
+    def write_rows(self, header: Sequence[str], cases: Sequence[CaseRows]) -> None:
+        """If a person has saved the table since `import_cells`, it stays until the next update."""
+        if hash_file(self._path) != self._checksum:
+            return
+        cells = {case.case_id: self._select_cells(case) for case in cases if case.cells}
+        added = (key[2:4] for case_cells in cells.values() for key in case_cells)
+        columns: list = list(dict.fromkeys([*self._written.columns, *added]))
+        lines = [tables.format_rows([header])[:-1] + _format_suffix(title for title, _ in columns)]
+        empty_suffix = _format_suffix("" for _ in columns)
+        for case in cases:
+            if case_cells := cells.get(case.case_id):
+                for name, line in zip(case.names, case.lines, strict=True):
+                    texts = (case_cells.get(("cell", self._name, *column, name), "") for column in columns)
+                    lines.append(line[:-1] + _format_suffix(texts))
+            else:
+                lines += [line[:-1] + empty_suffix for line in case.lines] if columns else case.lines
+        data = "".join(lines).encode(errors="replace")
+        write_shared_file(self._directory, self._name, data, is_recognized=has_signature(self._directory, self._name))
+        image_keys = {case.case_id: case.image_key for case in cases}
+        cell_lists = {case_id: list(case_cells.items()) for case_id, case_cells in cells.items()}
+        self._save_state(_WrittenTable(hash_bytes(data), tuple(header), tuple(columns), image_keys, cell_lists))
+
+    def _select_cells(self, case: CaseRows) -> dict[Key, str]:
+        return {key: text for key, text in case.cells if key[1] == self._name and key[-1] in case.names}
+
+    def _save_cells(self, repository: Repository, image_key: str, cells: Mapping[Key, str]) -> None:
+        history = repository.load_history(image_key) if cells else History()
+        changes = [Change(key, text or None) for key, text in cells.items() if history.list_versions(key) != [text]]
+        if changes:
+            origin = read_file_origin(self._path)
+            repository.save_revision(image_key, create_revision(history, "cells", changes, origin=origin))
+
+    def _save_state(self, written: _WrittenTable) -> None:
+        self._written = written
+        write_record(self._state_path, written)
+
+    def _read_cells(
+        self, own_titles: Collection[str], case_ids: Collection[str]
+    ) -> tuple[list[Column], dict[str, dict[Key, str]]]:
+        """Return the added columns, and their verbatim cells by case id. A row without any has a blank one."""
+        text = read_text(self._path)
+        delimiter = max(",;\t", key=text.partition("\n")[0].count)
+        titles, *rows = list(csv.reader(io.StringIO(text, newline=""), delimiter=delimiter)) or [[]]
+        titles += [""] * (max(map(len, rows), default=0) - len(titles))
+        if "case" not in titles or (self._name_column and self._name_column not in titles):
+            return list(self._written.columns), {}
+        columns: dict[int, Column] = {}
+        title_counts = Counter[str]()
+        for index, title in enumerate(titles):
+            if tables.unescape_cell(title) not in own_titles or titles.index(title) < index:
+                columns[index] = title, str(title_counts[title])
+                title_counts[title] += 1
+        # A spreadsheet saves the id 003 as 3.
+        ids = {str(int(case_id)): case_id for case_id in case_ids if case_id.isdecimal()} | {i: i for i in case_ids}
+        cells: dict[str, dict[Key, str]] = defaultdict(dict)
+        for row in rows:
+            if case_id := ids.get(tables.unescape_cell(tables.get_cell(row, titles.index("case")))):
+                name = tables.get_cell(row, titles.index(self._name_column)) if self._name_column else ""
+                row_cells = {("", ""): ""} | {column: tables.get_cell(row, index) for index, column in columns.items()}
+                cells[case_id] |= {
+                    ("cell", self._name, *column, tables.unescape_cell(name)): cell
+                    for column, cell in row_cells.items()
+                }
+        return list(columns.values()), cells
+
+
+def _format_suffix(cells: Iterable[str]) -> str:
+    """Format what follows medseg's columns in a line. A person's formulas stay formulas."""
+    row = ["", *cells]
+    csv.writer(text := io.StringIO(), lineterminator="\n").writerow(row if len(row) > 1 else [])
+    return text.getvalue()
