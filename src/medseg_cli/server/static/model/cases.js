@@ -135,8 +135,8 @@ saveEvents.addEventListener("saved", (event) => {
   const session = sessions.get(caseId);
   updateState({ cases: state.cases.map((other) => (other.id === caseId ? response.summary : other)) });
   adoptCatalog(response.catalog);
-  session?.handleSavedEdit(edit, response);
-  if (response.merge) showNotice(`${caseId} had changed in another tab or run. Your edit was applied on top.`);
+  const hasOtherChanges = session ? session.handleSavedEdit(edit, response) : response.merge;
+  if (hasOtherChanges) showNotice(`${caseId} had changed in another tab or run. Your edit was applied on top.`);
   if (session?.isOutdated && !hasPendingEdits(caseId)) revalidateCase(session);
 });
 

@@ -58,12 +58,19 @@ export class CaseSession {
     };
   }
 
-  /** @param {Edit} edit @param {{revision: string, merge?: Merge}} response */
+  /**
+   * Returns whether the response shows a change by another tab or run. A `merge` may also only adjust the edit.
+   * @param {Edit} edit @param {{revision: string, merge?: Merge}} response
+   */
   handleSavedEdit(edit, { revision, merge }) {
     const step = this.#stepsByEdit.get(edit) ?? [];
+    let hasOtherChanges = false;
     this.#eventCount++;
     if (merge) {
-      rebaseStep(step, createStep(indexParts(merge.previous_parts), indexParts(merge.parts)));
+      const previous = indexParts(merge.previous_parts);
+      hasOtherChanges =
+        !hasPendingEdits(this.caseId) && createStep(revertStep(this.annotation, step), previous).length > 0;
+      rebaseStep(step, createStep(previous, indexParts(merge.parts)));
       this.#adoptParts(revision, merge.parts);
     } else if (edit.revision === this.revision) this.revision = revision;
     // Only the server knows the part states after a review, and whether a part outside the catalog still exists.
@@ -72,6 +79,7 @@ export class CaseSession {
         isPresent(versions.before) !== isPresent(versions.after) && !state.catalog.has(getVersionsKey(versions)),
     );
     this.isOutdated ||= edit.review_state !== undefined || changesPartList;
+    return hasOtherChanges;
   }
 
   /** Save the parts of `annotation` whose geometry is new, as one undo step. @param {Annotation} annotation */
