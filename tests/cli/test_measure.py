@@ -116,7 +116,8 @@ def test_result_directory_tables_and_scores_follow_review(medseg, tmp_path):
         cases = json.loads((tmp_path / "scores.json").read_text())["cases"]
         return {name: case["missing"] for name, case in cases.items()}
 
-    assert get_scored_cases() == {"chest-1": False, "chest-2": True, "chest-3": False}
+    assert get_scored_cases() == {"chest-1": False, "chest-2": False, "chest-3": False}
+    assert get_scored_cases("--corrected") == {"chest-1": False, "chest-2": True, "chest-3": False}
     medseg("evaluate", "score", truth, truth, "-o", baseline := tmp_path / "baseline.h5")
     error = medseg("evaluate", "score", result, truth, "--baseline", baseline, status=3).stderr
     assert "dice fell" in error and "were not scored" not in error
@@ -124,4 +125,5 @@ def test_result_directory_tables_and_scores_follow_review(medseg, tmp_path):
     (truth / "images/chest-3.png").unlink()
     medseg(*transfer, truth / "images/chest-0.png")
     assert store.get_summary("chest-3").status == "stale"
-    assert get_scored_cases("--only-found") == {"chest-0": False, "chest-1": False}
+    assert get_scored_cases("--only-found") == {"chest-0": False, "chest-1": False, "chest-2": False}
+    assert get_scored_cases("--only-found", "--corrected") == {"chest-0": False, "chest-1": False}

@@ -33,7 +33,7 @@ def run_command(request, medseg, tmp_path):
 def test_edited_table_is_refused(run_command, tmp_path, edit):
     run_command(32)
     (path := tmp_path / "output/table.csv").write_bytes(edited := EDITS[edit](path.read_bytes()))
-    assert "was edited after medseg wrote it" in run_command(48, status=2).stderr
+    assert "table.csv: was edited" in run_command(48, status=2).stderr
     assert path.read_bytes() == edited
 
 

@@ -61,6 +61,7 @@ def _add_limit_options(function: Function) -> Function:
 @click.option("--report", is_flag=True, help="Add the scores, box plots and truth to RESULT/report.html.")
 @click.option("--by-case", is_flag=True, help="Print a row for each case, not each structure and landmark.")
 @click.option("--only-found", is_flag=True, help="Skip the cases of TRUTH that have no result.")
+@click.option("--corrected", is_flag=True, help="Score the current annotations of RESULT, not its predictions.")
 @spacing_option
 @define_option()
 @click.option("--radius", "radii", type=_POSITIVE, multiple=True, metavar="R", help="For success rates: 2, 2.5, 3, 4.")
@@ -76,6 +77,7 @@ def score(
     report: bool,
     by_case: bool,
     only_found: bool,
+    corrected: bool,
     spacing: str | None,
     define: str | None,
     radii: tuple[float, ...],
@@ -88,6 +90,8 @@ def score(
 
     Cases, structures and landmarks are matched by name, and anything missing counts as a miss. Distances are in
     millimetres where the spacing is known. A gate that fails gives exit status 3.
+
+    A result directory is scored on its predictions, before any correction. As TRUTH, it gives what people have checked.
     """
     from medseg_cli.core.errors import GateError
     from medseg_cli.measurements.definitions import load_definitions
@@ -97,14 +101,17 @@ def score(
     from medseg_cli.pipeline.score import ScoringOptions
     from medseg_cli.reporting.score_files import format_scores
 
-    scoring = ScoringOptions(spacing, only_found, report, load_definitions(define) if define else None)
+    scoring = ScoringOptions(spacing, only_found, report, load_definitions(define) if define else None, corrected)
     limits = build_limits(bounds, scoring.definitions)
     evaluation = Evaluation(result, truth, scoring, radii or RADII, limits, baseline, tolerance, outputs, history)
-    scores, failures, errors = evaluation.run(options.settings, options.workers)
-    if sys.stdout.isatty() or options.verbose or not (outputs or report or history):
+    scores, failures, run = evaluation.run(options.settings, options.workers)
+    if shows_tables := sys.stdout.isatty() or options.verbose or not (outputs or report or history):
         click.echo(format_scores(scores, by_case=by_case))
-    for message in errors:
+    if shows_tables or not (limits or baseline):  # an unattended gate that passes prints nothing
+        for note in run.notes:
+            logging.getLogger(__name__).warning("%s", note)
+    for message in run.errors:
         logging.getLogger(__name__).error("%s", message)
     if failures:
         raise GateError(f"{result}: {'; '.join(failures)}")
-    click.get_current_context().exit(1 if errors else 0)
+    click.get_current_context().exit(1 if run.errors else 0)

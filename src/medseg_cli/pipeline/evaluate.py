@@ -12,7 +12,7 @@ from medseg_cli.metrics.scores import Scores
 from medseg_cli.pipeline.dataset import Dataset
 from medseg_cli.pipeline.guard import check_file_ownership, check_output_overlap
 from medseg_cli.pipeline.output_table import OutputTable
-from medseg_cli.pipeline.score import ScoringOptions, score_datasets
+from medseg_cli.pipeline.score import ScoringOptions, ScoringRun, score_datasets
 from medseg_cli.pipeline.workers import Workers
 from medseg_cli.reporting import score_files
 from medseg_cli.results.store import ResultStore
@@ -31,8 +31,8 @@ class Evaluation:
     outputs: Sequence[Path]
     history: Path | None
 
-    def run(self, settings: Settings, workers: Workers) -> tuple[Scores, list[str], list[str]]:
-        """Return the scores, the gate failures and the read errors."""
+    def run(self, settings: Settings, workers: Workers) -> tuple[Scores, list[str], ScoringRun]:
+        """Return the scores, the gate failures, and the run with its read errors and notes."""
         self._check_outputs()
         try:
             baseline = hdf5.load_file(self.baseline, "scores", Scores) if self.baseline else None
@@ -46,10 +46,9 @@ class Evaluation:
         scores = Scores.from_cases(run.cases, self.radii)
         metrics = scores.summary | summarize_agreements(scores.cases)
         failures = [failure for limit in self.limits for failure in find_violations(limit, metrics)]
-        if baseline:  # its cases that are now templates are not scored
-            templates = {case.case for case in datasets[0].summaries.values() if case.review_state == "template"}
-            baseline = replace(baseline, cases=tuple(case for case in baseline.cases if case.name not in templates))
-            failures += find_regressions(scores, baseline, self.tolerance)
+        if baseline:
+            cases = tuple(case for case in baseline.cases if case.name not in run.unscored_ids)
+            failures += find_regressions(scores, replace(baseline, cases=cases), self.tolerance)
         for output in self.outputs:
             if output.suffix.lower() == ".csv":
                 OutputTable(output, score_files.HEADER_PATTERN).write_text(score_files.format_score_table(scores))
@@ -58,7 +57,7 @@ class Evaluation:
         if self.scoring.report:
             (datasets[0].store or ResultStore(self.result)).write_tables(scores)
         self._append_history(scores.summary, "; ".join(failures + run.errors[:1]))
-        return scores, failures, run.errors
+        return scores, failures, run
 
     def _append_history(self, summary: dict[str, float], message: str) -> None:
         if self.history:

@@ -49,7 +49,9 @@ class OutputTable:
         data, checksums = self.path.read_bytes() if self.path.is_file() else b"", self._read_checksums()
         is_recorded = _hash_content(data) in checksums
         if data and checksums and not is_recorded:
-            raise UsageError(f"{self.path}: was edited after medseg wrote it; move it, or choose another output")
+            raise UsageError(
+                f"{self.path}: was edited, so this command did not write it; move it, or choose another output"
+            )
         if data and not re.fullmatch(self.header_pattern, data.partition(b"\n")[0]):
             raise UsageError(f"{self.path}: this command did not write it; move it, or choose another output")
         return b"" if is_recorded else data

@@ -24,7 +24,7 @@ from medseg_cli.morphometrics.analysis import MIN_CASES, ShapeAnalysis, analyse_
 from medseg_cli.morphometrics.group_test import compare_groups
 from medseg_cli.morphometrics.outlines import MIN_COMPONENT_FRACTION, sample_outline, sample_semilandmarks
 from medseg_cli.morphometrics.semilandmarks import SemilandmarkTemplate
-from medseg_cli.pipeline.dataset import Dataset
+from medseg_cli.pipeline.dataset import Dataset, format_case_ids
 from medseg_cli.pipeline.workers import Workers
 from medseg_cli.reporting import shape_files, shape_plots
 from medseg_cli.reporting.plots import encode_figure
@@ -60,8 +60,12 @@ def run_shape_analysis(
 ) -> None:
     dataset.check_output(output_directory)
     hdf5.check_replaceable(output_directory / "shape.h5", "shape")
+    if case_ids := dataset.exclude_other_anatomy():
+        _log.warning("%s: left out, as they may show another anatomy: %s", dataset.path, format_case_ids(case_ids))
     groups = _read_groups(options.groups_path, dataset) if options.groups_path else {}
     cases, names = _select_cases(dataset, dataset.map_cases(partial(_extract_parts, options), workers), options)
+    if dataset.store:
+        _log.warning("%s: analysing %d cases: %s", dataset.path, len(cases), dataset.describe_review_states(cases))
     if next(iter(cases.values())).are_outlines:
         coordinates, curve_indices = _fit_semilandmarks(dataset, cases, names, options, workers)
         names = [f"{name}_{index + 1}" for name in names for index in range(options.semilandmark_count)]

@@ -15,10 +15,10 @@ _DECIMALS = 8
 
 def format_scores(analysis: ShapeAnalysis, summaries: Sequence[CaseSummary], units: Mapping[str, str]) -> str:
     """One row per analysed case."""
-    statuses = {summary.case: summary.status for summary in summaries}
+    summaries_by_case = {summary.case: summary for summary in summaries}
     columns = {
         "case": analysis.cases,
-        "status": [statuses[case] for case in analysis.cases],
+        "status": [summaries_by_case[case].status for case in analysis.cases],
         "group": analysis.groups,
         "unit": [units[case] for case in analysis.cases],
         "centroid_size": _round_values(analysis.centroid_sizes),
@@ -27,6 +27,7 @@ def format_scores(analysis: ShapeAnalysis, summaries: Sequence[CaseSummary], uni
         "reflected": analysis.reflected.astype(int).tolist(),
     }
     columns |= {f"PC{index}": _round_values(scores) for index, scores in enumerate(analysis.scores.T, 1)}
+    columns["review_state"] = [summaries_by_case[case].review_state for case in analysis.cases]
     return format_table(list(columns), zip(*columns.values(), strict=True))
 
 
