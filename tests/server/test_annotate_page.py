@@ -1,6 +1,8 @@
 """`medseg annotate` in Chromium: input goes in through the mouse and keyboard, and the atlas is read from disk."""
 
+import csv
 import queue
+import shutil
 import subprocess
 import sys
 import threading
@@ -8,10 +10,14 @@ from contextlib import contextmanager
 from urllib.parse import urlsplit
 
 import numpy as np
+import pytest
 from playwright.sync_api import expect
 
 from medseg_cli.core.image import Grid, Image
+from medseg_cli.core.settings import Settings
 from medseg_cli.io.atlas import read_atlas
+from medseg_cli.io.cases import find_cases
+from medseg_cli.server.atlas_workspace import AtlasWorkspace
 
 
 def read_masks(template):
@@ -32,6 +38,29 @@ def draw_box(editor, left, top, right, bottom):
     corners = [(left, top), (right, top), (right, bottom), (left, bottom)]
     editor.click_positions(*np.subtract(corners, 0.5))
     editor.press_keys("Enter")
+
+
+def expect_names(editor, kind, names):
+    expect(editor.page.locator(f"#{kind}-list li span")).to_have_text(names)
+
+
+def rename_part(editor, name, new_name):
+    editor.wait_until_saved()
+    editor.page.locator(".parts").get_by_text(name, exact=True).dblclick()
+    editor.page.keyboard.insert_text(new_name)
+    editor.press_keys("Enter")
+    expect(editor.page.locator(".parts [aria-selected=true] span")).to_have_text(new_name)
+
+
+def drop_name(editor, name):
+    editor.select_part(name)
+    editor.press_keys("Delete")
+    expect(editor.page.locator(".parts").get_by_text(name, exact=True)).to_have_count(0)
+
+
+def read_listed_names(atlas_directory):
+    with (atlas_directory / "labels/names.csv").open() as file:
+        return [row["name"] for row in csv.DictReader(file)]
 
 
 def test_outlines_and_landmarks_become_an_atlas(open_atlas, start_server, open_page, tmp_path):
@@ -159,6 +188,154 @@ def test_edits_from_two_tabs_are_merged(open_atlas, start_server, open_page, tmp
         tab.wait_until_saved()
     assert read_points(read_atlas(tmp_path / "atlas")[0]) == {"left": [10, 10], "right": [70, 90]}
     expect(second_tab.page.locator("#landmark-count")).to_have_text("2 / 2")
+
+
+def test_undo_survives_a_rename_a_dropped_name_and_a_review(open_atlas, start_server, open_page, tmp_path):
+    editor = open_page(start_server(open_atlas()))
+    editor.press_keys("l")
+    editor.click_positions((10, 10))
+    editor.drag_through((10, 10), (30, 20))
+    rename_part(editor, "L01", "apex")
+    editor.add_part("structure", "unused")
+    drop_name(editor, "unused")
+    editor.press_keys("x")
+    editor.wait_for_case("b")
+    editor.press_keys("p")
+    editor.wait_for_case("a")
+    expect(editor.page.locator("#case-status")).to_have_text("rejected")
+    editor.press_keys("u", "Control+z")
+    editor.wait_until_saved()
+    assert read_points(read_atlas(tmp_path / "atlas")[0]) == {"apex": [10, 10]}
+
+    # The released name means a new landmark, not the renamed one.
+    editor.press_keys("l")
+    editor.click_positions((70, 60))
+    editor.wait_until_saved()
+    assert read_points(read_atlas(tmp_path / "atlas")[0]) == {"apex": [10, 10], "L01": [60, 70]}
+
+
+def test_extra_backspaces_do_not_destroy_a_3d_structure(open_atlas, write_scan, start_server, open_page, tmp_path):
+    def read_saved_mask():
+        editor.wait_until_saved()
+        return read_masks(read_atlas(tmp_path / "atlas")[0])["bone"]
+
+    write_scan("0-ct", Image.from_pixels(np.random.default_rng(0).integers(0, 99, (20, 20, 20)).astype(np.int16)))
+    editor = open_page(start_server(open_atlas()))
+    editor.add_part("structure", "bone")
+    editor.press_keys("b")
+    editor.drag_through((10, 3), (10, 16), pane_index=1)
+    mask = read_saved_mask()
+    editor.press_keys("o")
+    editor.click_positions((3, 3), (15, 3))
+    editor.press_keys(*["Backspace"] * 4)
+    assert np.array_equal(read_saved_mask(), mask)
+
+    # After another command, two presses clear the structure and drop its name. Undo restores it.
+    editor.press_keys("v", "Backspace", "Backspace")
+    expect_names(editor, "structure", [])
+    editor.press_keys("Control+z")
+    assert np.array_equal(read_saved_mask(), mask)
+
+
+def test_undone_click_and_stroke_leave_no_part(open_atlas, start_server, open_page, tmp_path):
+    url = start_server(open_atlas())
+    editor = open_page(url)
+    editor.press_keys("l")
+    editor.click_positions((10, 10), (50, 30))
+    editor.press_keys("b")
+    editor.drag_through((20, 60), (40, 60))
+    editor.wait_until_saved()
+    editor.press_keys("Control+z", "Control+z")
+    editor.wait_until_saved()
+    for tab in (editor, open_page(url.replace("secret", "secret#b"))):
+        expect_names(tab, "landmark", ["L01"])
+        expect_names(tab, "structure", [])
+    [template] = read_atlas(tmp_path / "atlas")
+    assert (template.labels, read_points(template)) == (None, {"L01": [10, 10]})
+
+
+def test_name_of_a_deleted_structure_can_be_reused(open_atlas, start_server, open_page, tmp_path):
+    editor = open_page(start_server(open_atlas()))
+    boxes = {"lung": (10, 10, 40, 40), "heart": (50, 30, 80, 70)}
+    for name, box in boxes.items():
+        editor.add_part("structure", name)
+        draw_box(editor, *box)
+    editor.wait_until_saved()
+    editor.press_keys("Delete")
+    editor.wait_until_saved()
+    drop_name(editor, "heart")
+    assert read_listed_names(tmp_path / "atlas") == ["lung"]
+    rename_part(editor, "lung", "heart")
+    assert read_listed_names(tmp_path / "atlas") == ["heart"]
+
+    editor.press_keys("Control+z")
+    editor.wait_until_saved()
+    masks = read_masks(read_atlas(tmp_path / "atlas")[0])
+    assert np.array_equal(masks["heart"], build_box_mask(*boxes["lung"]))
+    assert np.array_equal(masks["heart (old)"], build_box_mask(*boxes["heart"]))
+
+
+@pytest.mark.parametrize("is_same_origin", [True, False])
+def test_second_tab_follows_a_rename(open_atlas, start_server, open_page, tmp_path, is_same_origin):
+    """A tab of another origin receives no message from the first, so it sends the old name."""
+    url = start_server(open_atlas())
+    first_tab = open_page(url)
+    first_tab.add_part("structure", "lung")
+    draw_box(first_tab, 10, 10, 40, 40)
+    first_tab.wait_until_saved()
+    second_tab = open_page(url if is_same_origin else url.replace("127.0.0.1", "localhost"))
+    second_tab.select_part("lung")
+    second_tab.press_keys("o")
+    rename_part(first_tab, "lung", "left lung")
+    expect_names(second_tab, "structure", ["left lung" if is_same_origin else "lung"])
+    draw_box(second_tab, 40, 10, 60, 40)
+    second_tab.wait_until_saved()
+    expect_names(second_tab, "structure", ["left lung"])
+    [(name, mask)] = read_masks(read_atlas(tmp_path / "atlas")[0]).items()
+    assert name == "left lung" and np.array_equal(mask, build_box_mask(10, 10, 60, 40))
+
+    second_tab.press_keys("Control+z")
+    second_tab.wait_until_saved()
+    [(name, mask)] = read_masks(read_atlas(tmp_path / "atlas")[0]).items()
+    assert name == "left lung" and np.array_equal(mask, build_box_mask(10, 10, 40, 40))
+
+
+def test_prediction_is_a_draft_until_confirmed(hands, start_server, open_page, tmp_path):
+    def expect_status(status, template_count):
+        expect(editor.page.locator("#case-status")).to_have_text(status)
+        expect(editor.page.locator("#draft-banner")).to_be_visible(visible=status == "draft")
+        editor.wait_until_saved()
+        assert len(read_atlas(atlas_directory)) == template_count
+
+    atlas_directory = shutil.copytree(hands / "atlas", tmp_path / "atlas")
+    [source] = find_cases([sorted((hands / "truth/images").iterdir())[1]])
+    editor = open_page(f"{start_server(AtlasWorkspace(atlas_directory, [source], Settings()))}#{source.stem}")
+    pinned_rows = editor.page.locator(".parts .pin[aria-pressed=true]")
+    editor.press_keys("r")
+    expect_status("draft", 1)
+    expect(pinned_rows).to_have_count(0)
+    assert not list((atlas_directory / "labels").glob(f"{source.stem}*"))
+
+    editor.page.get_by_role("button", name="Confirm").click()
+    expect_status("template", 2)
+    expect(pinned_rows).to_have_count(editor.page.locator(".parts [data-is-present=true]").count())
+    editor.press_keys("u")
+    expect_status("draft", 1)
+    expect(pinned_rows).to_have_count(0)
+    editor.press_keys("Control+z")
+    expect_status("new", 1)
+
+
+def test_edit_that_the_browser_cannot_store_is_reported_and_saved(open_atlas, start_server, open_page, tmp_path):
+    editor = open_page(start_server(open_atlas()))
+    editor.page.evaluate("localStorage.setItem('filler', 'x'.repeat(5 * 2 ** 20 - 10))")
+    editor.page.context.set_offline(True)
+    editor.press_keys("l")
+    editor.click_positions((10, 10), (50, 30))
+    expect(editor.page.locator("#save-status")).to_contain_text("could not store the edits")
+    editor.page.context.set_offline(False)
+    editor.wait_until_saved()
+    assert read_points(read_atlas(tmp_path / "atlas")[0]) == {"L01": [10, 10], "L02": [30, 50]}
 
 
 def test_tab_closed_during_a_save_sends_its_pending_edits(open_atlas, start_server, open_page, tmp_path):

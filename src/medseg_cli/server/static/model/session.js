@@ -73,10 +73,9 @@ export class CaseSession {
       rebaseStep(step, createStep(previous, indexParts(merge.parts)));
       this.#adoptParts(revision, merge.parts);
     } else if (edit.revision === this.revision) this.revision = revision;
-    // Only the server knows the part states after a review, and whether a part outside the catalog still exists.
+    // Only the server knows the part states after a review, whether a cleared part remains, and a new part's colour.
     const changesPartList = step.some(
-      (versions) =>
-        isPresent(versions.before) !== isPresent(versions.after) && !state.catalog.has(getVersionsKey(versions)),
+      (versions) => !isPresent(versions.after) || !(versions.before || state.catalog.has(getVersionsKey(versions))),
     );
     this.isOutdated ||= edit.review_state !== undefined || changesPartList;
     return hasOtherChanges;
