@@ -3,12 +3,17 @@
 import csv
 import json
 import shutil
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 import PIL.Image
 import pytest
+from hypothesis import HealthCheck, Phase, settings
+from hypothesis.stateful import run_state_machine_as_test
 
+from medseg_cli.core import atomic
 from medseg_cli.core.annotation import LabelMap, Landmarks, Template
 from medseg_cli.core.errors import InputError
 from medseg_cli.core.image import Image
@@ -22,6 +27,9 @@ from medseg_cli.pipeline.cases import find_inputs
 from medseg_cli.pipeline.templates import AtlasInputs
 from medseg_cli.pipeline.workers import Failure, Workers
 from medseg_cli.results.store import ResultStore
+from medseg_cli.server.app import create_app
+from medseg_cli.server.editor import Editor
+from medseg_cli.server.result_workspace import ResultWorkspace
 
 SHAPE = (16, 20)
 TRUNCATED_SEED = 100
@@ -100,9 +108,9 @@ class Study:
         shutil.rmtree(self.directory / "atlas", ignore_errors=True)
         write_template(self.directory / "atlas", self.templates[0])
 
-    def write_image(self, name, seed):
+    def write_image(self, name, seed, is_flipped=False):
         (path := self.directory / "scans" / name).parent.mkdir(parents=True, exist_ok=True)
-        PIL.Image.fromarray(create_pixels(seed)).save(path)
+        PIL.Image.fromarray(create_pixels(seed)[:: -1 if is_flipped else 1]).save(path)
         return path
 
     def run_transfer(self, *names, exports=(), settings=None, learn=False, **options):
@@ -148,6 +156,79 @@ class Study:
 
     def contains_file(self, content):
         return any(path.is_file() and path.read_bytes() == content for path in self.results.rglob("*"))
+
+
+class EditorTab:
+    """The editor's API, as one browser tab uses it: an edit names the revision that the tab last saw."""
+
+    def __init__(self, workspace):
+        self.workspace, self.documents = workspace, {}
+        self.client = create_app(Editor(workspace), "secret").test_client()
+        self.client.environ_base["HTTP_AUTHORIZATION"] = "Bearer secret"
+
+    def open_case(self, case_id):
+        self.documents[case_id] = self.client.get("/api/case", query_string={"case": case_id}).json
+        return {part["name"]: part for part in self.documents[case_id]["parts"]}
+
+    def post_edit(self, case_id, *changes, reload=True, **fields):
+        if reload or case_id not in self.documents:
+            self.open_case(case_id)
+        document = self.documents[case_id]
+        body = {"image_digest": document["image"]["digest"], "revision": document["revision"], "changes": changes}
+        return self.client.post("/api/edits", query_string={"case": case_id}, json=body | fields)
+
+    def paint_structure(self, case_id, name, added=(), removed=(), draft=None, **options):
+        change = {"kind": "structure", "name": name, "added": added, "removed": removed, "draft": draft}
+        response = self.post_edit(case_id, change, **options)
+        assert response.status_code == 200, response.text
+        return response.json
+
+
+@pytest.fixture
+def open_tab(monkeypatch):
+    """The tests write the tables themselves, instead of a timer."""
+    monkeypatch.setattr(ResultWorkspace, "_schedule_tables", lambda self: None)
+    return lambda target: EditorTab(ResultWorkspace(target) if isinstance(target, Path) else target)
+
+
+@pytest.fixture
+def kill_after():
+    """Return a context in which the file write that follows `write_count` others ends the action, as a kill does."""
+
+    @contextmanager
+    def limit_writes(write_count):
+        writes, replace_atomically = iter(range(write_count)), atomic.replace_atomically
+
+        def interrupt_write(path):
+            if next(writes, None) is None:
+                raise KeyboardInterrupt
+            return replace_atomically(path)
+
+        with pytest.MonkeyPatch.context() as patch, suppress(KeyboardInterrupt):
+            patch.setattr(atomic, "replace_atomically", interrupt_write)
+            yield
+
+    return limit_writes
+
+
+@pytest.fixture
+def run_machine(request):
+    def run_examples(create_machine):
+        run_state_machine_as_test(
+            create_machine,
+            settings=settings(
+                max_examples=request.config.getoption("--stateful-examples"),
+                stateful_step_count=20,
+                derandomize=True,
+                phases=[Phase.generate],  # shrinking takes minutes
+                report_multiple_bugs=False,
+                database=None,
+                deadline=None,
+                suppress_health_check=list(HealthCheck),
+            ),
+        )
+
+    return run_examples
 
 
 @pytest.fixture

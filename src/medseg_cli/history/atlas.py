@@ -98,7 +98,9 @@ class AtlasStore:
             _check_writable(case)
             modify_history(case.history)
             if case.history.history.revisions:
-                if source.stem not in self.find_sources():
+                if case.history.identity.key not in (
+                    self._identify_image(item)[0].key for item in self.find_sources().values()
+                ):
                     suffix, data = encode_image(read_image(source))
                     atomic.write_bytes(self.directory / "images" / f"{source.stem}{suffix}", data)
                 case.views.save_history()

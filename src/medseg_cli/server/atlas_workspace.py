@@ -1,8 +1,7 @@
 """The workspace of `medseg annotate`: any images, whose annotations go into an atlas directory."""
 
-import itertools
 import threading
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
@@ -10,7 +9,6 @@ from typing import Literal
 
 from medseg_cli.core.annotation import Landmarks, Template
 from medseg_cli.core.errors import InputError, UsageError
-from medseg_cli.core.identity import identify_pixels
 from medseg_cli.core.image import Image
 from medseg_cli.core.result import Result
 from medseg_cli.core.review import MAX_NAMED_PARTS, CaseSummary
@@ -21,12 +19,13 @@ from medseg_cli.history.case import CaseHistory
 from medseg_cli.history.geometry import assign_label_ids
 from medseg_cli.history.revisions import Key, rename_key
 from medseg_cli.io.atlas import merge_templates
-from medseg_cli.io.cases import Source, list_visible_paths, normalize_stem
+from medseg_cli.io.cases import Source, list_visible_paths
 from medseg_cli.io.images import read_image
 from medseg_cli.methods.multi_atlas import MultiAtlas
 from medseg_cli.methods.protocol import Predictor, Priors
 from medseg_cli.reporting import colours
 from medseg_cli.results.store import ResultStore
+from medseg_cli.server.atlas_inputs import merge_sources
 from medseg_cli.server.catalog import Catalog, Colors
 from medseg_cli.server.parts import PartKind
 from medseg_cli.server.workspace import EditableCase, select_hints
@@ -44,7 +43,7 @@ class AtlasWorkspace:
         directory.mkdir(parents=True, exist_ok=True)
         self.directory, self.catalog, self._store = directory, Catalog(directory), AtlasStore(directory)
         self.review_threshold, self._settings = settings.transfer.review_below, settings
-        self.sources = _merge_sources(self._store.find_sources(), sources)
+        self.sources = merge_sources(directory, self._store.find_sources(), sources)
         self.suggested_ids: list[str] = []
         self._fit_predictor_once, self._model_lock = lru_cache(1)(self._fit_predictor), threading.Lock()
         self._store.update_files()
@@ -171,18 +170,3 @@ def _check_atlas_directory(directory: Path) -> None:
     paths = list_visible_paths(directory) if directory.exists() else []
     if paths and not any(path.name in _LAYOUT_DIRECTORIES for path in paths):
         raise UsageError(f"{directory}: is not empty and has no images/; give a new directory as --atlas")
-
-
-def _merge_sources(atlas_sources: dict[str, Source], input_sources: Iterable[Source]) -> dict[str, Source]:
-    """All sources by case id. An input whose stem belongs to another image gets a numeric suffix."""
-    sources = {normalize_stem(case_id): source for case_id, source in atlas_sources.items()}
-    for source in input_sources:
-        for case_id in itertools.chain([source.stem], (f"{source.stem}_{number}" for number in itertools.count(2))):
-            candidate = replace(source, stem=case_id)
-            owner = sources.setdefault(normalize_stem(case_id), candidate)
-            if (
-                owner == candidate
-                or len({identify_pixels(read_image(item).pixels).key for item in (owner, source)}) == 1
-            ):
-                break
-    return {source.stem: source for _, source in sorted(sources.items())}
