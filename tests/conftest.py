@@ -74,7 +74,7 @@ def contents():
         return {
             name: read_members(path, inputs) if path.suffix == ".h5" else read_bytes(path, inputs)
             for name, path in files.items()
-            if not name.startswith(".medseg")
+            if not name.startswith((".medseg", "history/outputs", "history/tables"))  # logs of earlier outputs
         }
 
     return read_files

@@ -169,8 +169,9 @@ class CaseHistory:
     def save_revisions(self) -> None:
         for revision in self.unsaved_revisions:
             for change in revision.changes:
-                if isinstance(change.value, Part) and isinstance(digest := change.value.geometry, str):
-                    self.repository.save_mask(self.identity.key, digest, self.codec.get_runs(digest))
+                for digest in (change.replaced, isinstance(change.value, Part) and change.value.geometry):
+                    if isinstance(digest, str):
+                        self.repository.save_mask(self.identity.key, digest, self.codec.get_runs(digest))
             self.repository.save_revision(self.identity.key, revision)
         self.unsaved_revisions = []
 

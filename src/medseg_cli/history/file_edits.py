@@ -1,6 +1,7 @@
 """Reading an annotation file as a change to one of the outputs that medseg has written for its case."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -8,12 +9,13 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from medseg_cli.core.annotation import Annotation
+from medseg_cli.core.errors import InputError
 from medseg_cli.core.limits import wrap_read_errors
 from medseg_cli.core.orientation import AxisOrientation
 from medseg_cli.core.runs import update_runs
 from medseg_cli.history.case import CaseHistory
 from medseg_cli.history.repository import Output
-from medseg_cli.history.revisions import Geometry, Key, Part, is_same_geometry, rename_key
+from medseg_cli.history.revisions import Geometry, Key, Part, get_sequence_number, is_same_geometry, rename_key
 from medseg_cli.io import masks
 from medseg_cli.io.annotations import read_files
 from medseg_cli.io.cases import get_stem, list_visible_paths
@@ -50,7 +52,11 @@ class EditedFile:
             )
             if orientation.array_shape == identity.orientation.array_shape
         ]
-        return max(edits, key=lambda edit: (bool(edit.match_count) and not edit.changed_parts, edit.match_count))
+        best = max(edits, key=lambda edit: (bool(edit.match_count) and not edit.changed_parts, edit.match_count))
+        for edit in edits:
+            if edit.match_count == best.match_count and self._lacks_change(best, edit.base):
+                best = edit
+        return best
 
     def compare_with(self, output: Output, orientation: AxisOrientation | None = None) -> FileEdit:
         """Raise `InputError` if the file cannot be read."""
@@ -85,6 +91,22 @@ class EditedFile:
             whole = update_runs(codec.get_runs(edited[key]), codec.get_runs(hidden))
             parts[key] = replace(parts[key], geometry=codec.add_runs(whole))
         return parts
+
+    def _lacks_change(self, edit: FileEdit, earlier: Output) -> bool:
+        """Whether the file holds no pixel of a change to a structure that led from `earlier` to `edit.base`."""
+        codec = self._case.codec
+        if earlier.image_key != edit.base.image_key or get_sequence_number(earlier.id) > get_sequence_number(
+            edit.base.id
+        ):
+            return False
+        for (_, name), part in edit.changed_parts.items():
+            before, after = earlier.structures.get(name), edit.base.structures.get(name)
+            with suppress(InputError):  # the mask of a prediction that nobody changed is not stored
+                added, removed = codec.subtract_masks(after, [before]), codec.subtract_masks(before, [after])
+                has_none = codec.subtract_masks(added, [part.geometry]) == added
+                if before != after and has_none and not codec.subtract_masks(removed, [part.geometry]):
+                    return True
+        return False
 
     def _select_geometries(self, output: Output, parts: Mapping[Key, Part]) -> dict[Key, Geometry]:
         """Return what this file would hold if medseg had written it for `output`."""

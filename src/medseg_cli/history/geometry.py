@@ -15,7 +15,7 @@ from medseg_cli.core.result import Result
 from medseg_cli.core.runs import decode_runs, encode_runs, update_runs
 from medseg_cli.history.revisions import Geometry, Key, Part
 
-_POINT_DECIMALS = 6  # so that a flip and its inverse give the same point
+_POINT_DECIMALS = 10  # so that a flip and its inverse give the same point
 
 
 class GeometryCodec:
