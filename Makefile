@@ -23,7 +23,7 @@ test: $(INSTALLED) $(NODE_INSTALLED)
 	$(BIN)/pytest -n auto --maxprocesses 4 --dist loadfile -ra
 
 test-slow: $(INSTALLED)
-	$(BIN)/pytest -n 2 tests/results/test_stateful.py --stateful-examples 300
+	$(BIN)/pytest -n 2 --dist loadfile tests/results/test_stateful*.py --stateful-examples 300
 
 lint: $(INSTALLED) $(NODE_INSTALLED)
 	$(BIN)/ruff check .

@@ -47,12 +47,12 @@ def run_score(medseg, study, tmp_path):
 
 def test_predictions_score_the_same_after_a_review(run_score):
     expected, _ = run_score("predicted", "truth")
-    assert list(expected["cases"]) == CASE_IDS and expected["summary"]["missing_cases"] == 0
+    assert list(expected["cases"]) == [*CASE_IDS, "hand-005-copy"] and expected["summary"]["missing_cases"] == 0
     for result in ("reviewed", "reviewed/cases"):
         scores, notes = run_score(result, "truth")
         assert scores == expected
-        assert "before any review (1 accepted, 1 corrected, 1 rejected, 2 unreviewed)" in notes
-        assert "as duplicates: hand-005-copy" in notes
+        assert "before any review (1 accepted, 1 corrected, 1 rejected, 3 unreviewed)" in notes
+        assert "has their pixels: hand-005-copy" in notes
 
 
 def test_prediction_of_a_case_that_became_a_template_is_the_earlier_one(medseg, hands, study, run_score, tmp_path):

@@ -14,6 +14,7 @@ import weakref
 from functools import partial
 
 import h5py
+import numpy as np
 import pytest
 from PIL import Image
 
@@ -70,7 +71,7 @@ def test_repeatedly_killed_run_equals_an_uninterrupted_run(medseg, study, conten
             process.communicate(timeout=60)  # the end of stderr: the child has gone too
         for path in (study / "out").glob("**/[!.]*.*"):
             name = str(path.relative_to(study / "out"))
-            assert name.startswith(".medseg") or contents(study / "out", name)[name] == final_files[name]
+            assert name.startswith((".medseg", "history/")) or contents(study / "out", name)[name] == final_files[name]
     medseg(*get_transfer_arguments(preset="default"))
     assert contents(study / "out") == final_files
 
@@ -189,13 +190,16 @@ def test_correction_is_kept_when_settings_or_the_image_change(medseg, study):
     corrected.save(labels)
     landmarks.write_text("name,x,y\nmine,1,2\n")
     edited_contents = labels.read_bytes(), landmarks.read_bytes()
-    for flags in ((), ("--condition", "F2")):
-        assert medseg(*get_transfer_arguments(), *flags).output == ""
-        assert (labels.read_bytes(), landmarks.read_bytes()) == edited_contents
-        assert "labels/hand-001.png" in (study / "out/summary.csv").read_text()
-    (study / "scans/hand-001.png").write_bytes(b"")
-    medseg(*get_transfer_arguments(), status=1)
-    assert labels.read_bytes() == edited_contents[0]
+    assert medseg(*get_transfer_arguments()).output == ""
+    assert (labels.read_bytes(), landmarks.read_bytes()) == edited_contents
+    assert "labels/hand-001.png" in (study / "out/summary.csv").read_text()
+    image, expected_mask = (study / "scans/hand-001.png").read_bytes(), np.array(corrected) == 3
+    for content, flags, status in ((image, ("--condition", "F2"), 0), (b"", (), 1), (image, (), 0)):
+        (study / "scans/hand-001.png").write_bytes(content)
+        medseg(*get_transfer_arguments(), *flags, status=status)
+        assert landmarks.read_bytes() == edited_contents[1]
+        assert status or np.array_equal(np.array(Image.open(labels)) == 3, expected_mask)
+    assert edited_contents[0] in [path.read_bytes() for path in study.glob("out/archive/*/labels/*")]
 
 
 def test_overlapping_runs_share_one_directory(medseg, study, contents):

@@ -1,6 +1,5 @@
 """What a person can do to a case. Each action appends one revision."""
 
-import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
@@ -139,11 +138,12 @@ def _check_annotation(annotation: Annotation, shape: tuple[int, ...]) -> None:
 
 def _is_truncated(case: CaseHistory, old: Part, new: Part) -> bool:
     """An edit truncates a structure by extending it to the border, and completes one by moving it away."""
-    old_distance, distance = map(case.codec.compute_border_distance, (old.geometry, new.geometry))
-    if old.is_truncated:
-        margin = _BORDER_MARGIN_FRACTION * min(case.identity.orientation.shape)
-        return distance < math.inf and distance <= max(old_distance, margin)
-    return distance == 0 < old_distance < math.inf
+    old_distances, distances = map(case.codec.compute_border_distances, (old.geometry, new.geometry))
+    if not (old.geometry and new.geometry):
+        return False
+    margin = _BORDER_MARGIN_FRACTION * min(case.identity.orientation.shape)
+    is_still_truncated = old.is_truncated and distances.min() <= max(old_distances.min(), margin)
+    return bool(is_still_truncated or ((distances == 0) & (old_distances > 0)).any())
 
 
 def _list_undoable_revisions(history: History) -> list[Revision]:

@@ -64,15 +64,14 @@ class GeometryCodec:
     def compute_area(self, mask: Geometry) -> int:
         return int(np.diff(self.get_runs(mask))[::2].sum())
 
-    def compute_border_distance(self, mask: Geometry) -> float:
-        """The number of pixels between a mask and the image's border; infinite for an empty mask."""
-        if not len(runs := self.get_runs(mask)):
-            return math.inf
+    def compute_border_distances(self, mask: Geometry) -> np.ndarray:
+        """The number of pixels between a mask and each side of the image; infinite for an empty mask."""
         shape = self.orientation.shape
-        first, last = np.array(np.unravel_index(runs[::2], shape)), np.array(np.unravel_index(runs[1::2] - 1, shape))
-        if (first[:-1] != last[:-1]).any():  # a run continues in the next row
-            return 0
-        return int(min(first.min(), (np.subtract(shape, 1) - last.T).min()))
+        if not len(runs := self.get_runs(mask)):
+            return np.full(2 * len(shape), np.inf)
+        first, last = (np.array(np.unravel_index(indices, shape)) for indices in (runs[::2], runs[1::2] - 1))
+        wraps = np.r_[False, np.cumsum(first != last, axis=0)[:-1].any(axis=1)]  # a run continues in the next row
+        return np.tile(~wraps, 2) * np.r_[first.min(axis=1), np.subtract(shape, 1) - last.max(axis=1)]
 
     def encode_mask(self, mask: np.ndarray) -> Geometry:
         return self.add_runs(self._encode_layer(mask.view(np.uint8)).get(1, np.empty(0)))

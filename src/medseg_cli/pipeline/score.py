@@ -11,7 +11,6 @@ import numpy as np
 from medseg_cli.core.annotation import LabelMap
 from medseg_cli.core.atomic import write_text
 from medseg_cli.core.errors import InputError
-from medseg_cli.core.review import CaseSummary
 from medseg_cli.io.cases import normalize_stem
 from medseg_cli.io.loaded_cases import AnnotationPair, assume_spacing, read_pair
 from medseg_cli.measurements.definitions import Definitions
@@ -40,7 +39,7 @@ class ScoringRun:
     cases: list[CaseScore]
     errors: list[str]  # one per unreadable file
     digests: dict[str, str]  # of the result and of the ground truth
-    unscored_ids: frozenset[str]  # templates and duplicates, which are not misses
+    unscored_ids: frozenset[str]  # templates, which are not misses
     notes: list[str]  # what was scored against what
 
 
@@ -54,7 +53,7 @@ class _CaseOutcome:
 
 
 def score_datasets(result: Dataset, truth: Dataset, options: ScoringOptions, workers: Workers) -> ScoringRun:
-    """Score every case of `truth` but templates and duplicates. A case without a usable prediction counts as missed.
+    """Score every case of `truth` but the templates. A case without a usable prediction counts as missed.
 
     Labels are not scored if no prediction has any, and likewise landmarks.
     """
@@ -87,7 +86,7 @@ def score_datasets(result: Dataset, truth: Dataset, options: ScoringOptions, wor
     if result.store:
         scored_ids = [case.name for case in cases if not case.missing]
         notes += _describe_result(result, scored_ids, dependent_ids, options.use_corrections)
-    unscored_ids = {summary.case for summary in result.summaries.values() if _get_skip_reason(summary)}
+    unscored_ids = {summary.case for summary in result.summaries.values() if summary.review_state == "template"}
     return ScoringRun(cases, errors, digests, frozenset(unscored_ids.union(dependent_ids)), notes)
 
 
@@ -113,18 +112,15 @@ def _describe_result(
         notes.append(f"scored the predictions as they were before any review ({states}); see --corrected")
     case_lists = {
         "not scored, as their predictions used their own annotations": dependent_ids,
-        "not scored, as duplicates": [item.case for item in result.summaries.values() if item.status == "duplicate"],
+        "scored, although another case has their pixels": [
+            case_id for case_id in scored_ids if result.summaries[case_id].status == "duplicate"
+        ],
         "scored, although they may show another anatomy": [
             case_id for case_id in scored_ids if result.summaries[case_id].is_other_anatomy
         ],
     }
     notes += [f"{title}: {format_case_ids(case_ids)}" for title, case_ids in case_lists.items() if case_ids]
     return [f"{result.path}: {note}" for note in notes]
-
-
-def _get_skip_reason(summary: CaseSummary) -> str | None:
-    """Why the case is neither scored nor missed, if so."""
-    return "template" if summary.review_state == "template" else "duplicate" if summary.status == "duplicate" else None
 
 
 def _match_cases(result: Dataset, truth: Dataset, options: ScoringOptions) -> dict[str, str | None]:
@@ -142,9 +138,9 @@ def _match_cases(result: Dataset, truth: Dataset, options: ScoringOptions) -> di
     pairs: dict[str, str | None] = {}
     excluded = Counter[str]()
     for case_id, summary in summaries.items():
-        if summary and (reason := _get_skip_reason(summary)):
-            excluded[reason] += 1
-        elif summary and (summary.is_usable or (summary.status == "rejected" and not options.use_corrections)):
+        if summary and summary.review_state == "template":
+            excluded["template"] += 1
+        elif summary and summary.status in ("ok", "review", "duplicate", *["rejected"] * (not options.use_corrections)):
             pairs[case_id] = summary.case
         else:
             excluded.update([summary.status] if summary else [])
@@ -153,7 +149,7 @@ def _match_cases(result: Dataset, truth: Dataset, options: ScoringOptions) -> di
     counts = ", ".join(f"{count} {status}" for status, count in excluded.items())
     if not matched:
         raise InputError(f"{result.path}: has no prediction to score; its matching cases are {counts}")
-    if options.only_found and excluded.keys() - {"template", "duplicate"}:
+    if options.only_found and excluded.keys() - {"template"}:
         logging.getLogger(__name__).warning("%s: cases not scored: %s", result.path, counts)
     return matched if options.only_found or (result.path.is_file() and len(matched) == 1) else pairs
 

@@ -124,10 +124,23 @@ class CaseFiles:
         try:
             if (record.failure and not self.prediction_path.exists()) or self.is_up_to_date(record):
                 return record
+            if copied_record := self._adopt_copied_prediction(record):
+                if save_changes:
+                    write_record(self.record_path, copied_record)
+                return copied_record
             result = (state := self.load_state()).build_result()
             return self.save_state(state, result) if save_changes else self.describe_state(state, result)
         except InputError as error:
             return replace(record, table_data=None, failure=escape_text(str(error)))
+
+    def _adopt_copied_prediction(self, record: CaseRecord) -> CaseRecord | None:
+        """A copy of the directory has other modification times, but needs no new views."""
+        if record.table_data and record.prediction and not self.has_prediction(record):
+            prediction = replace(record.prediction, file_version=self._read_file_version())
+            is_same = prediction == self._describe_prediction(*self._load_prediction())
+            if is_same and self.is_up_to_date(record := replace(record, prediction=prediction)):
+                return record
+        return None
 
     def summarize_case(self, record: CaseRecord) -> CaseSummary:
         source, data = self.get_source(record), record.table_data

@@ -108,18 +108,17 @@ def write_record(path: Path, record: object) -> None:
 
 
 def read_signature(paths: Iterable[str | Path]) -> int | None:
-    """Hash the status of files. None if one changed so recently that a further change could leave the same times."""
+    """Hash the status of the existing files. None if one changed so recently that its times may yet miss a change."""
     latest_trusted_ns, values = time.time_ns() - _TIMESTAMP_RESOLUTION_NS, []
     for path in paths:
         try:
             file_stat = os.stat(path)  # noqa: PTH116 (several times faster)
         except OSError:
-            values.append((0, 0, 0))
-        else:
-            if file_stat.st_ctime_ns > latest_trusted_ns:
-                return None
-            values.append((file_stat.st_ctime_ns, file_stat.st_ino, file_stat.st_size))
-    return hash(tuple(values))
+            continue
+        if file_stat.st_ctime_ns > latest_trusted_ns:
+            return None
+        values.append((file_stat.st_ctime_ns, file_stat.st_ino, file_stat.st_size))
+    return hash(tuple(values)) if values else None
 
 
 def get_relative_path(path: Path, directory: Path) -> Path:

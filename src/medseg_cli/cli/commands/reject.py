@@ -10,7 +10,7 @@ from medseg_cli.cli import options as shared
 @shared.define_command(example="medseg reject results/ hand-001 hand-007")
 @click.argument("result", type=shared.PATH)
 @click.argument("cases", nargs=-1, required=True)
-@click.option("--undo", is_flag=True, help="Make the cases unreviewed again. A correction stays.")
+@click.option("--undo", is_flag=True, help="Make the cases unreviewed again. Edited parts stay.")
 def reject(options: shared.Options, result: Path, cases: tuple[str, ...], undo: bool) -> None:
     """Mark results as incorrect.
 
