@@ -1,4 +1,4 @@
-"""Checksums of files, and the directory `archive/`, which keeps each file of a person that medseg replaces."""
+"""Checksums of files, and the directory `archive/`, which keeps each file of a person that medseg imports or replaces."""
 
 import hashlib
 import logging
@@ -14,8 +14,9 @@ ARCHIVE_DIRECTORY = "archive"
 def archive_file(directory: Path, name: str) -> str:
     """Copy a file to `archive/<checksum prefix>/<name>`, and return its checksum."""
     checksum = hash_bytes(data := (directory / name).read_bytes())
-    atomic.write_bytes(archived_path := directory / ARCHIVE_DIRECTORY / checksum[:12] / name, data)
-    logging.getLogger(__name__).info("%s: archived as %s", directory / name, archived_path)
+    if not (archived_path := directory / ARCHIVE_DIRECTORY / checksum[:12] / name).exists():
+        atomic.write_bytes(archived_path, data)
+        logging.getLogger(__name__).info("%s: archived as %s", directory / name, archived_path)
     return checksum
 
 

@@ -146,7 +146,7 @@ class CaseViews:
     def write_files(self, files: Mapping[str, bytes], output: Output, retained_names: Collection[str] = ()) -> Output:
         """Make the views consist of `files`, which show `output`, and of `retained_names`. Return the stored output.
 
-        A person's annotation file stays while it shows the same annotation, and is archived otherwise. The output is
+        A person's annotation file is archived, and stays while it shows the same annotation. The output is
         stored first, so that no file of an interrupted call is mistaken for an edit.
         """
         previous = self.current_output or output
@@ -163,9 +163,9 @@ class CaseViews:
             replace(output, files=checksums, user_files=user_files, unrelated_files=unrelated_files)
         )
         self.save_history()
+        for name in imported:
+            archive_file(self.directory, name)
         for name in sorted(names - user_files.keys() - (foreign.keys() - imported.keys())):
-            if name in imported:
-                archive_file(self.directory, name)
             if name not in files:
                 (self.directory / name).unlink(missing_ok=True)
             elif on_disk.get(name) != checksums[name]:
