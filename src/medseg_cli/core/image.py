@@ -8,6 +8,7 @@ from itertools import permutations
 import numpy as np
 
 from medseg_cli.core import affine
+from medseg_cli.core.patient import UNKNOWN_ORIENTATION, PatientOrientation
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,6 +66,7 @@ class Image:
     pixels: np.ndarray
     grid: Grid
     embedding: np.ndarray | None = None  # the encoder's output for the whole image, if it is known
+    orientation: PatientOrientation = UNKNOWN_ORIENTATION
 
     @classmethod
     def from_pixels(cls, pixels: np.ndarray) -> Image:

@@ -92,6 +92,8 @@ def hash_templates(templates: Sequence[Template]) -> str:
     digest = hashlib.sha256()
     for template in templates:
         digest.update(template.image.digest.encode())
+        if orientation := template.image.orientation:
+            digest.update(repr(orientation).encode())
         if template.labels:
             for layer in template.labels.layers:
                 digest.update(np.ascontiguousarray(layer).data)

@@ -2,6 +2,7 @@
 
 from medseg_cli.core.annotation import LabelMap, Landmarks, Template
 from medseg_cli.core.image import Grid, Image
+from medseg_cli.core.patient import UNKNOWN_ORIENTATION, PatientOrientation
 from medseg_cli.core.result import Pose
 from medseg_cli.core.warp import Warp
 from medseg_cli.storage.codecs import (
@@ -13,13 +14,15 @@ from medseg_cli.storage.codecs import (
     Dataset,
     Dictionary,
     Items,
+    JsonAttribute,
     Member,
     Record,
     make_optional,
 )
 
 GRID = Record(Grid, shape=Items(INT), index_to_world=ARRAY, spacing_source=make_optional(STRING))
-IMAGE = Record(Image, pixels=ARRAY, grid=GRID, embedding=make_optional(ARRAY))
+ORIENTATION = Member(JsonAttribute(PatientOrientation), default=UNKNOWN_ORIENTATION)
+IMAGE = Record(Image, pixels=ARRAY, grid=GRID, embedding=make_optional(ARRAY), orientation=ORIENTATION)
 LABEL_MAP = Record(
     LabelMap,
     ids=Dataset(compressed=True),
