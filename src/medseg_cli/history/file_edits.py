@@ -54,7 +54,7 @@ class EditedFile:
         ]
         best = max(edits, key=lambda edit: (bool(edit.match_count) and not edit.changed_parts, edit.match_count))
         for edit in edits:
-            if edit.match_count == best.match_count and self._lacks_change(best, edit.base):
+            if edit.match_count == best.match_count and self._lacks_change(best, edit.base, outputs):
                 best = edit
         return best
 
@@ -92,8 +92,11 @@ class EditedFile:
             parts[key] = replace(parts[key], geometry=codec.add_runs(whole))
         return parts
 
-    def _lacks_change(self, edit: FileEdit, earlier: Output) -> bool:
-        """Whether the file holds no pixel of a change to a structure that led from `earlier` to `edit.base`."""
+    def _lacks_change(self, edit: FileEdit, earlier: Output, outputs: Sequence[Output]) -> bool:
+        """Whether the file holds no pixel of a change to a structure that led from `earlier` to `edit.base`.
+
+        An undo does not count, because painting the same pixels again is usual.
+        """
         codec = self._case.codec
         if earlier.image_key != edit.base.image_key or get_sequence_number(earlier.id) > get_sequence_number(
             edit.base.id
@@ -101,6 +104,9 @@ class EditedFile:
             return False
         for (_, name), part in edit.changed_parts.items():
             before, after = earlier.structures.get(name), edit.base.structures.get(name)
+            older = (item for item in outputs if get_sequence_number(item.id) < get_sequence_number(earlier.id))
+            if any(item.structures.get(name) == after for item in older):
+                continue
             with suppress(InputError):  # the mask of a prediction that nobody changed is not stored
                 added, removed = codec.subtract_masks(after, [before]), codec.subtract_masks(before, [after])
                 has_none = codec.subtract_masks(added, [part.geometry]) == added
