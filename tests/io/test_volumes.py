@@ -120,3 +120,14 @@ def test_header_without_spacing_gives_pixel_units(files, voxels):
         files.get_path("a.nii"),
     ]
     assert [read_image(path).grid.unit for path in paths] == ["px"] * 3
+
+
+@pytest.mark.parametrize("pairs", ["type:=CT\n", "dc:creator:=a\ndc:title:=b\n", "a:=1\na:=2\n", "space:=RAS\n"])
+@pytest.mark.parametrize("directions", ["(1,0,0) (0,1,0) (0,0,2)", "(1, 0, 0) ( 0, 1, 0 )(0, 0, 2)"])
+def test_nrrd_key_value_pairs_are_not_fields(files, voxels, pairs, directions):
+    fields = "type: short\ndimension: 3\nsizes: 12 10 8\nendian: little\nencoding: raw\nspace: LPS\n"
+    header = f"NRRD0004\n{fields}space directions: {directions}\n{pairs}\n"
+    files.get_path("a.nrrd").write_bytes(header.encode() + voxels.tobytes())
+    image = read_image(files.get_path("a.nrrd"))
+    np.testing.assert_array_equal(image.pixels, voxels)
+    np.testing.assert_array_equal(image.grid.index_to_world, np.diag([2, 1, 1, 1]))

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
+import msgspec
 import numpy as np
 
 from medseg_cli.core import affine
@@ -12,7 +13,7 @@ from medseg_cli.core.image import Grid, Image
 from medseg_cli.core.limits import check_shape, format_size, wrap_read_errors
 from medseg_cli.encoder.architecture import ENCODER_NAME
 from medseg_cli.io.cases import Source, find_case
-from medseg_cli.io.formats import dicom, documents, raster, tiff, volumes
+from medseg_cli.io.formats import dicom, documents, nrrd, raster, tiff, volumes
 from medseg_cli.io.formats.header import MAX_COLOUR_CHANNELS, ImageHeader, compute_luminance, narrow_integers
 from medseg_cli.storage import hdf5
 
@@ -30,7 +31,7 @@ def read_image(source: Source | Path) -> Image:
         pixels = _convert_pixels(compute_luminance(header.read_pixels()).reshape(grid.shape))
         if pixels.min() == pixels.max():
             raise ValueError(f"the image is blank: every pixel has the constant value {pixels.flat[0]}")
-    return Image(pixels, grid, _read_embedding(source.path))
+    return Image(pixels, grid, _read_embedding(source.path), header.orientation)
 
 
 def _read_embedding(path: Path) -> np.ndarray | None:
@@ -52,11 +53,14 @@ def read_volume_grid(source: Source) -> Grid:
 
 
 def encode_image(image: Image) -> tuple[str, bytes]:
-    """Return the suffix and content of a file that holds only the pixels and the grid, and reads back exactly."""
+    """Return the suffix and content of a file that holds only the pixels, grid and orientation, exactly."""
     has_default_grid = not image.grid.spacing_source and np.array_equal(image.grid.index_to_world, np.eye(3))
-    if has_default_grid and image.pixels.dtype in (np.uint8, np.uint16):
+    if has_default_grid and not image.orientation and image.pixels.dtype in (np.uint8, np.uint16):
         return ".png", raster.encode_png(image.pixels)
-    return ".nrrd", volumes.encode_volume(image.pixels, to_volume_grid(image.grid), ".nrrd")
+    tags = {nrrd.ORIENTATION_KEY: msgspec.json.encode(image.orientation).decode()}
+    if image.grid.spacing_source:
+        tags[nrrd.SPACING_SOURCE_KEY] = image.grid.spacing_source
+    return ".nrrd", nrrd.encode_nrrd(image.pixels, to_volume_grid(image.grid), tags)
 
 
 def squeeze_grid(volume_grid: Grid) -> Grid:
@@ -86,7 +90,11 @@ def _read_stage_header(path: Path) -> ImageHeader:
             raise ValueError(f"kind {file.attrs['kind']!r} holds no image; give a features or flow file")
         check_shape(file["image/pixels"].shape)
     grid = to_volume_grid(hdf5.load_member(path, "image/grid"))
-    return ImageHeader(grid, lambda: hdf5.load_member(path, "image/pixels").reshape(*grid.shape, 1))
+    return ImageHeader(
+        grid,
+        lambda: hdf5.load_member(path, "image/pixels").reshape(*grid.shape, 1),
+        orientation=hdf5.load_member(path, "image/orientation"),
+    )
 
 
 def _read_embedded_header(path: Path) -> ImageHeader:

@@ -6,10 +6,12 @@ from pathlib import Path
 
 import numpy as np
 
+from medseg_cli.core.image import Grid
 from medseg_cli.core.limits import check_shape
+from medseg_cli.core.patient import PatientOrientation
 from medseg_cli.io.formats.dicom_headers import DicomHeader, read_dicom_header
 from medseg_cli.io.formats.dicom_pixels import read_frames
-from medseg_cli.io.formats.header import ImageHeader, build_grid, read_prefix
+from medseg_cli.io.formats.header import ImageHeader, build_grid, get_slice_axes, read_prefix
 
 SUFFIXES = (".dcm", ".dicom", ".ima")
 _FIRST_TAGS = {bytes([8, 0, element, 0]) for element in (0x00, 0x05, 0x08, 0x16)} | {b"\2\0\0\0"}  # with no preamble
@@ -69,7 +71,8 @@ def read_header(path: Path) -> ImageHeader:
         if not header.frame_spacing:  # a thickness is not a spacing, so only the proportions are kept
             axes, spacing_source = axes / header.spacing[1], None
     grid = build_grid(header.shape[::-1], axes, np.array(header.positions[0] or (0, 0, 0)), spacing_source)
-    return ImageHeader(grid, lambda: read_frames([path])[..., None])
+    orientation = PatientOrientation(_get_patient_axes(header, grid), header.laterality)
+    return ImageHeader(grid, lambda: read_frames([path])[..., None], orientation=orientation)
 
 
 def read_series_header(paths: Sequence[Path]) -> ImageHeader:
@@ -87,6 +90,15 @@ def _try_read_header(path: Path) -> DicomHeader | None:
 def _are_parallel(headers: Iterable[DicomHeader]) -> bool:
     orientations = [orientation or (0,) * 6 for header in headers for orientation in header.orientations]
     return len(set(orientations)) == 1 or np.ptp(orientations, axis=0).max() <= _ORIENTATION_TOLERANCE
+
+
+def _get_patient_axes(header: DicomHeader, grid: Grid) -> str:
+    """Image Orientation (Patient) is no attribute of a radiograph, where an axial one is a converter's default."""
+    if header.shape[0] > 1 or not header.is_biped:
+        return ""
+    has_plane = np.cross(*np.reshape(header.orientations[0] or (0.0,) * 6, (2, 3))).any()
+    plane_axes = get_slice_axes(grid) if has_plane else ""
+    return header.patient_axes or ("" if header.is_projection and set(plane_axes) <= set("LRAP") else plane_axes)
 
 
 def _get_axes(header: DicomHeader) -> np.ndarray:
@@ -126,7 +138,9 @@ def _build_stack_header(paths: Sequence[Path], headers: Sequence[DicomHeader], n
         frames = read_frames(paths) if len(paths) > 1 else read_frames(paths)[order]
         return (frames if is_uniform else _resample_slices(frames, depths, slice_count))[..., None]
 
-    return ImageHeader(grid, read_pixels)
+    lateralities = {header.laterality for header in headers if header.laterality}
+    laterality = lateralities.pop() if len(lateralities) == 1 else ""
+    return ImageHeader(grid, read_pixels, orientation=PatientOrientation(laterality=laterality))
 
 
 def _count_uniform_slices(depths: np.ndarray, names: Sequence[str]) -> tuple[int, bool]:

@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from medseg_cli.core.limits import check_shape
+from medseg_cli.core.patient import Laterality
 from medseg_cli.io.formats.header import CORRUPT_HEADER
 
 Vector = tuple[float, ...]
@@ -26,6 +27,7 @@ _RADIOGRAPH_CLASS = re.compile(r"1\.2\.840\.10008\.5\.1\.4\.1\.1\.1(\.|$)")  # C
 _NON_IMAGE_CLASS = re.compile(
     r"1\.2\.840\.10008\.(1\.3\.10|5\.1\.4\.1\.1\.(4\.2|9|11|66|88|104|481\.(?!(1|23|24)$)\d+))(\.|$)"
 )
+_LATERALITIES: dict[str, Laterality] = {"L": "left", "R": "right"}
 _TIME_ATTRIBUTES = ("FrameTime", "FrameTimeVector", "TimeSliceVector", "TimeSlotVector", "PhaseVector")
 
 logging.getLogger("pydicom").propagate = False
@@ -48,6 +50,9 @@ class DicomHeader:
     positions: tuple[Vector | None, ...] = ()  # per frame
     frame_spacing: float | None = None
     slice_thickness: float | None = None
+    is_biped: bool = True  # the patient axes of a quadruped have other meanings (C.7.6.2.1.1)
+    patient_axes: str = ""  # Patient Orientation, as in `PatientOrientation.axes`
+    laterality: Laterality = ""
 
 
 def read_dicom_header(path: Path) -> DicomHeader:
@@ -150,7 +155,25 @@ def _build_header(dataset: Any) -> DicomHeader:
         ),
         frame_spacing=frame_spacing,
         slice_thickness=slice_thickness,
+        is_biped=dataset.get("AnatomicalOrientationType") != "QUADRUPED",
+        patient_axes=_parse_patient_axes(dataset),
+        laterality=_parse_laterality(dataset),
     )
+
+
+def _parse_patient_axes(dataset: Any) -> str:
+    """The first value is the direction along a row, and each starts with its principal direction (C.7.6.1.1.1)."""
+    values = get_functional_group(dataset, "PatientOrientationInFrameSequence", 0).get("PatientOrientation") or ()
+    letters = "" if isinstance(values, str) else "".join(value.strip()[:1].upper() for value in reversed(values))
+    axis_count = sum(not set(pair).isdisjoint(letters) for pair in ("LR", "AP", "HF"))
+    return letters if len(letters) == axis_count == 2 else ""
+
+
+def _parse_laterality(dataset: Any) -> Laterality:
+    """The image's statement takes precedence over that of its series."""
+    frame_laterality = get_functional_group(dataset, "FrameAnatomySequence", 0).get("FrameLaterality")
+    value = dataset.get("ImageLaterality") or frame_laterality or dataset.get("Laterality")
+    return _LATERALITIES.get(str(value).strip().upper(), "")
 
 
 def _parse_plane(dataset: Any, group: str, keyword: str, count: int, frame_index: int) -> Vector | None:

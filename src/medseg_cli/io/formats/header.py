@@ -9,6 +9,7 @@ import numpy as np
 from medseg_cli.core import affine
 from medseg_cli.core.image import Grid
 from medseg_cli.core.limits import check_shape, format_size
+from medseg_cli.core.patient import UNKNOWN_ORIENTATION, PatientOrientation
 
 CORRUPT_HEADER = "the header is truncated or damaged; copy or export the file again"
 CORRUPT_PIXELS = "the pixel data is truncated or damaged; copy or export the file again"
@@ -37,6 +38,7 @@ class ImageHeader:
     channel_count: int = 1
     metadata: Mapping[str, str] = field(default_factory=dict)
     aligned_grid: Grid | None = None  # a NIfTI file's sform, where `grid` is its qform
+    orientation: PatientOrientation = UNKNOWN_ORIENTATION
 
     def __post_init__(self) -> None:
         check_shape(self.grid.shape)
@@ -59,6 +61,26 @@ def build_grid(size_xyz: tuple[int, ...], axes_lps: np.ndarray, origin_lps: np.n
         axes[:, 2] = normal / length
     shape = tuple(int(length) for length in (*size_xyz, 1, 1)[2::-1])
     return Grid(shape, affine.build_matrix(axes[::-1, ::-1], origin[::-1]) + 0.0, source)
+
+
+def get_slice_axes(grid: Grid) -> str:
+    """Return the patient directions nearest to the two axes of a single slice, as in `PatientOrientation.axes`."""
+    if grid.shape.count(1) != 1:
+        return ""
+    axes, signs = grid.find_nearest_axes()
+    letters = {axis: pair[sign < 0] for axis, sign, pair in zip(axes, signs, ("HF", "PA", "LR"), strict=True)}
+    return "".join(letters[axis] for axis in range(3) if grid.shape[axis] > 1)
+
+
+def get_stated_orientation(grid: Grid) -> PatientOrientation:
+    """Return the orientation of a one-slice volume, unless its transform is a writer's default.
+
+    ITK and nibabel put an image without patient geometry in the coordinate plane that its array axes span.
+    """
+    is_default = any(
+        length == 1 and not np.delete(grid.index_to_world[axis], axis).any() for axis, length in enumerate(grid.shape)
+    )
+    return PatientOrientation("" if is_default else get_slice_axes(grid))
 
 
 def build_raster_header(shape: tuple[int, ...], read_pixels: Callable[[], np.ndarray]) -> ImageHeader:

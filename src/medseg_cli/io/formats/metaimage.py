@@ -12,6 +12,7 @@ from medseg_cli.io.formats.header import (
     CORRUPT_PIXELS,
     ImageHeader,
     build_grid,
+    get_stated_orientation,
     read_prefix,
     resolve_data_file,
 )
@@ -51,7 +52,7 @@ def read_header(path: Path) -> ImageHeader:
         except RuntimeError, zlib.error:
             raise ValueError(CORRUPT_PIXELS) from None
 
-    return ImageHeader(grid, read_pixels, reader.GetNumberOfComponents())
+    return ImageHeader(grid, read_pixels, reader.GetNumberOfComponents(), orientation=get_stated_orientation(grid))
 
 
 def get_data_file(path: Path) -> Path | None:

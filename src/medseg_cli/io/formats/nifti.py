@@ -11,12 +11,14 @@ from typing import Any
 import numpy as np
 
 from medseg_cli.core.image import Grid
+from medseg_cli.core.patient import UNKNOWN_ORIENTATION
 from medseg_cli.io.formats.header import (
     CORRUPT_HEADER,
     CORRUPT_PIXELS,
     ImageHeader,
     build_grid,
     get_millimetres_per_unit,
+    get_stated_orientation,
     read_prefix,
 )
 
@@ -37,7 +39,8 @@ def read_header(path: Path) -> ImageHeader:
     header = _parse_header(path)
     grid, aligned_grid = _build_grids(header)
     channel_count = len(header.get_data_dtype().names or ()) or 1
-    return ImageHeader(grid, lambda: _read_voxels(path, header, grid), channel_count, aligned_grid=aligned_grid)
+    orientation = get_stated_orientation(grid) if "sform_code" in header else UNKNOWN_ORIENTATION
+    return ImageHeader(grid, lambda: _read_voxels(path, header, grid), channel_count, {}, aligned_grid, orientation)
 
 
 def get_data_file(path: Path) -> Path | None:

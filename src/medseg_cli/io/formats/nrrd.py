@@ -8,38 +8,47 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, BinaryIO
 
+import msgspec
 import numpy as np
 
 from medseg_cli.core.image import Grid
+from medseg_cli.core.patient import UNKNOWN_ORIENTATION, PatientOrientation
 from medseg_cli.io.formats.header import (
     CORRUPT_HEADER,
     CORRUPT_PIXELS,
     ImageHeader,
     build_grid,
     get_millimetres_per_unit,
+    get_stated_orientation,
     resolve_data_file,
 )
 
 SUFFIXES = (".nrrd", ".nhdr")
+ORIENTATION_KEY = "medseg_orientation"  # its value is a `PatientOrientation` as JSON
+SPACING_SOURCE_KEY = "medseg_spacing_source"
 _LPS_SIGNS = {
+    **dict.fromkeys(("left-posterior-superior", "lps", "lpst"), (1, 1, 1)),
     **dict.fromkeys(("right-anterior-superior", "ras", "rast"), (-1, -1, 1)),
     **dict.fromkeys(("left-anterior-superior", "las", "last"), (1, -1, 1)),
 }
 _SPATIAL_KINDS = ("domain", "space", "???", "none")
 _ENCODINGS = ("raw", "txt", "text", "ascii", "gz", "gzip", "bz2", "bzip2")
 _PIXEL_UNITS = {"px", "pixel", "pixels"}
+_KEY_VALUE_PAIR = re.compile(r"(?!#|content: )(.*?):=(.*)")
+_VECTOR_FIELDS = ("space", "measurement")
+_VECTOR = re.compile(r"\([^()]*\)")
 _MAX_LINE_BYTES = 1 << 20
 
 
 def read_header(path: Path) -> ImageHeader:
-    fields, data_offset = _parse_header(path)
+    fields, metadata, data_offset = _parse_header(path)
     if fields["encoding"] not in _ENCODINGS:
         raise ValueError(f"encoding {fields['encoding']!r} is not supported; save the file as raw or gzip")
     if "space directions" in fields:
         is_spatial = np.isfinite(np.array(fields["space directions"], float)).all(axis=1)
     else:
         is_spatial = np.isin(fields.get("kinds", ["domain"] * len(fields["sizes"])), _SPATIAL_KINDS)
-    grid = _build_grid(fields, is_spatial)
+    grid = _build_grid(fields, is_spatial, metadata.get(SPACING_SOURCE_KEY, "header"))
     channel_axes = np.flatnonzero(~is_spatial).tolist()
     if "time" in fields.get("kinds", ()) and fields["sizes"][fields["kinds"].index("time")] > 1:
         raise ValueError("the image has a time axis; save one volume per file")
@@ -57,8 +66,10 @@ def read_header(path: Path) -> ImageHeader:
             raise ValueError(CORRUPT_PIXELS) from None
         return np.moveaxis(array, channel_axes, range(len(channel_axes))).T.reshape(*grid.shape, -1)
 
-    metadata = {key: _unescape_value(value) for key, value in fields.items() if isinstance(value, str)}
-    return ImageHeader(grid, read_pixels, int(fields["sizes"][channel_axes].prod()), metadata)
+    orientation = get_stated_orientation(grid) if _get_space(fields) in _LPS_SIGNS else UNKNOWN_ORIENTATION
+    if ORIENTATION_KEY in metadata:
+        orientation = msgspec.json.decode(metadata[ORIENTATION_KEY], type=PatientOrientation)
+    return ImageHeader(grid, read_pixels, int(fields["sizes"][channel_axes].prod()), metadata, orientation=orientation)
 
 
 def get_data_file(path: Path) -> Path | None:
@@ -88,27 +99,47 @@ def encode_nrrd(array: np.ndarray, grid: Grid, metadata: Mapping[str, str]) -> b
     return "\n".join([*lines, "", ""]).encode() + gzip.compress(array.data, compresslevel=1, mtime=0)
 
 
-def _parse_header(path: Path) -> tuple[dict[str, Any], int]:
-    """Return the fields and the offset of attached data. pynrrd is given text, since it would drop non-ASCII bytes."""
+def _parse_header(path: Path) -> tuple[dict[str, Any], dict[str, str], int]:
+    """Return the fields, the key/value pairs and the offset of attached data.
+
+    pynrrd is given only the fields, since it takes pairs for fields and splits vectors at spaces.
+    """
     import nrrd
 
     with path.open("rb") as file:
+        lines, metadata = [], {}
+        for line in _iter_header_lines(file):
+            if pair := _KEY_VALUE_PAIR.match(line):
+                metadata[pair[1].strip()] = _unescape_value(pair[2].strip())
+            else:
+                lines.append(_VECTOR.sub(_normalize_vector, line) if line.startswith(_VECTOR_FIELDS) else line)
         try:
-            fields = nrrd.read_header(_iter_header_lines(file))
+            fields = nrrd.read_header(lines)
         except nrrd.NRRDError, StopIteration, ValueError:
             raise ValueError(CORRUPT_HEADER) from None
         if not {"sizes", "type", "encoding"} <= fields.keys():
             raise ValueError(CORRUPT_HEADER)
         fields["encoding"] = fields["encoding"].lower()
         _get_data_file(path, fields)
-        return fields, file.tell()
+        return fields, metadata, file.tell()
 
 
 def _iter_header_lines(file: BinaryIO) -> Iterator[str]:
-    while line := file.readline(_MAX_LINE_BYTES).decode(errors="replace"):
+    if not (magic := file.readline(_MAX_LINE_BYTES)).startswith(b"NRRD"):
+        raise ValueError(CORRUPT_HEADER)
+    yield magic.decode(errors="replace")
+    while line := file.readline(_MAX_LINE_BYTES).decode(errors="replace").rstrip():
         yield line
         if re.match(r"data ?file: *LIST", line):  # the remaining lines are file names
             return
+
+
+def _normalize_vector(match: re.Match[str]) -> str:
+    return f"{''.join(match[0].split())} "
+
+
+def _get_space(fields: Mapping[str, Any]) -> str:
+    return fields.get("space", "").lower().replace(" ", "-").removesuffix("-time")
 
 
 def _get_data_file(path: Path, fields: Mapping[str, Any]) -> Path | None:
@@ -116,7 +147,7 @@ def _get_data_file(path: Path, fields: Mapping[str, Any]) -> Path | None:
     return None if name is None else resolve_data_file(path, name)
 
 
-def _build_grid(fields: Mapping[str, Any], is_spatial: np.ndarray) -> Grid:
+def _build_grid(fields: Mapping[str, Any], is_spatial: np.ndarray, spacing_source: str) -> Grid:
     size = tuple(fields["sizes"][is_spatial].tolist())
     if "space directions" in fields:
         axes = np.array(fields["space directions"], float)[is_spatial].T[:3]
@@ -130,8 +161,8 @@ def _build_grid(fields: Mapping[str, Any], is_spatial: np.ndarray) -> Grid:
         units = np.array(fields.get("units", [""] * len(is_spatial)))[is_spatial][:3].tolist()
     is_in_pixels = not _PIXEL_UNITS.isdisjoint(units)
     scale = np.array([1 if is_in_pixels else get_millimetres_per_unit(unit or "mm") for unit in units])
-    scale = scale * _LPS_SIGNS.get(fields.get("space", "").lower().removesuffix("-time"), (1, 1, 1))[: len(axes)]
-    return build_grid(size, axes * scale[:, None], origin * scale, None if is_in_pixels else "header")
+    scale = scale * _LPS_SIGNS.get(_get_space(fields), (1, 1, 1))[: len(axes)]
+    return build_grid(size, axes * scale[:, None], origin * scale, None if is_in_pixels else spacing_source)
 
 
 def _unescape_value(value: str) -> str:
