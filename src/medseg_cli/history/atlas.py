@@ -3,6 +3,7 @@
 import fcntl
 import os
 import time
+from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
@@ -27,7 +28,7 @@ from medseg_cli.io.annotations import read_files
 from medseg_cli.io.atlas import encode_annotation
 from medseg_cli.io.cases import Source, find_cases
 from medseg_cli.io.formats.geometry import ImageGeometry
-from medseg_cli.io.images import encode_image, read_image, read_volume_grid
+from medseg_cli.io.images import encode_image, read_image
 from medseg_cli.io.layout import find_annotated_cases
 
 EDITOR_DIRECTORY = ".editor"
@@ -126,7 +127,8 @@ class AtlasStore:
                 self._write_views()
 
     def _lock_atlas(self) -> AbstractContextManager[None]:
-        return lock_directory(self._state_directory)
+        """Locking creates no file, so a read-only atlas can be read."""
+        return lock_directory(self.directory)
 
     # Reading
 
@@ -150,7 +152,7 @@ class AtlasStore:
         version = source, source.files[0].stat().st_ctime_ns
         if version not in self._images:
             identity = identify_pixels(read_image(source).pixels)
-            self._images[version] = identity, ImageGeometry(source.stem, read_volume_grid(source))
+            self._images[version] = identity, ImageGeometry.from_source(source)
         return self._images[version]
 
     def _load_case(self, source: Source) -> AtlasCase:
@@ -209,6 +211,9 @@ class AtlasStore:
         if checksum and not self.repository.has_written(_NAMES_FILE, checksum):
             written, listed = self._read_written_names(), self.read_label_names()
             if names := {name: listed[label] for label, name in written.items() if listed.get(label, name) != name}:
+                name_counts = Counter(names.get(name, name) for name in set(written.values()))
+                if repeated_name := next((name for name, count in name_counts.items() if count > 1), None):
+                    raise InputError(f"{path}: several ids have the name {repeated_name!r}; give each its own name")
                 self._save_rename("structure", names, read_file_origin(path))
 
     def _read_written_names(self) -> dict[int, str]:
@@ -288,14 +293,13 @@ class AtlasStore:
         atomic.write_text(marker_path, case.views.write_files(files, output).id)
 
     def _write_names(self, names: dict[int, str]) -> None:
-        if names == self.read_label_names():
-            return
-        if (checksum := hash_file(self.directory / _NAMES_FILE)) and not self.repository.has_written(
-            _NAMES_FILE, checksum
-        ):
-            archive_file(self.directory, _NAMES_FILE)
-        self.repository.mark_written(_NAMES_FILE, hash_bytes(data := masks.format_names(names).encode()))
-        atomic.write_bytes(self.directory / _NAMES_FILE, data)
+        """A person's version is logged too, so that copying it back later is no rename."""
+        checksum = hash_file(path := self.directory / _NAMES_FILE)
+        if checksum and not self.repository.has_written(_NAMES_FILE, checksum):
+            self.repository.mark_written(_NAMES_FILE, archive_file(self.directory, _NAMES_FILE))
+        if names != self.read_label_names():
+            self.repository.mark_written(_NAMES_FILE, hash_bytes(data := masks.format_names(names).encode()))
+            atomic.write_bytes(path, data)
 
 
 def _check_writable(case: AtlasCase) -> None:

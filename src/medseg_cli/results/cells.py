@@ -2,12 +2,14 @@
 
 import csv
 import io
+import logging
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from medseg_cli.core.calibration import CALIBRATIONS
 from medseg_cli.core.errors import InputError
 from medseg_cli.core.limits import read_text, wrap_read_errors
 from medseg_cli.history.archive import hash_bytes, hash_file, read_file_origin
@@ -132,24 +134,53 @@ class UserTable:
         titles += [""] * (max(map(len, rows), default=0) - len(titles))
         if "case" not in titles or (self._name_column and self._name_column not in titles):
             return list(self._written.columns), {}
+        calibrations = tables.get_column(rows, titles.index("calibration")) if "calibration" in titles else ()
+        if "calibration" not in self._written.header and {*calibrations} - {"", *CALIBRATIONS}:
+            own_titles = {*own_titles} - {"calibration"}  # a person added it before medseg had such a column
         columns: dict[int, Column] = {}
         title_counts = Counter[str]()
         for index, title in enumerate(titles):
             if tables.unescape_cell(title) not in own_titles or titles.index(title) < index:
                 columns[index] = title, str(title_counts[title])
                 title_counts[title] += 1
-        # A spreadsheet saves the id 003 as 3.
-        ids = {str(int(case_id)): case_id for case_id in case_ids if case_id.isdecimal()} | {i: i for i in case_ids}
+        row_keys = [
+            tuple(
+                tables.unescape_cell(tables.get_cell(row, titles.index(title))) if title else ""
+                for title in ("case", self._name_column)
+            )
+            for row in rows
+        ]
+        row_counts, ids_by_number = Counter(row_keys), _index_numeric_ids(case_ids)
         cells: dict[str, dict[Key, str]] = defaultdict(dict)
-        for row in rows:
-            if case_id := ids.get(tables.unescape_cell(tables.get_cell(row, titles.index("case")))):
-                name = tables.get_cell(row, titles.index(self._name_column)) if self._name_column else ""
-                row_cells = {("", ""): ""} | {column: tables.get_cell(row, index) for index, column in columns.items()}
-                cells[case_id] |= {
-                    ("cell", self._name, *column, tables.unescape_cell(name)): cell
-                    for column, cell in row_cells.items()
-                }
+        for row, (id_text, name) in zip(rows, row_keys, strict=True):
+            row_cells = {("", ""): ""} | {column: tables.get_cell(row, index) for index, column in columns.items()}
+            matches = ids_by_number.get(_parse_numeric_id(id_text), [])
+            if id_text in case_ids and (row_counts[id_text, name] == 1 or not matches):
+                matches = [id_text]
+            if len(matches) == 1:
+                cells[matches[0]] |= {("cell", self._name, *column, name): cell for column, cell in row_cells.items()}
+            elif matches and any(row_cells.values()):
+                raise ValueError(f"the case {id_text!r} may be {' or '.join(matches)}; write the full id in each row")
+            elif id_text and any(row_cells.values()):
+                message = "%s: there is no case %r, so the added cells of its row are kept only in archive/"
+                logging.getLogger(__name__).warning(message, self._path, id_text)
         return list(columns.values()), cells
+
+
+def _parse_numeric_id(text: str) -> float | None:
+    with suppress(ValueError):
+        return None if "_" in text else float(text.replace(",", "."))
+    return None
+
+
+def _index_numeric_ids(case_ids: Iterable[str]) -> dict[float | None, list[str]]:
+    """A spreadsheet saves the id 003 as 3, 1.10 as 1.1, and one of 12 or more digits with 6 significant digits."""
+    ids_by_number: dict[float | None, list[str]] = defaultdict(list)
+    for case_id in case_ids:
+        if (number := _parse_numeric_id(case_id)) is not None:
+            for saved_number in {number, float(f"{number:.5e}") if number >= 1e11 else number}:
+                ids_by_number[saved_number].append(case_id)
+    return ids_by_number
 
 
 def _format_suffix(cells: Iterable[str]) -> str:

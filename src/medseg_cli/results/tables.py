@@ -86,7 +86,7 @@ def has_signature(directory: Path, name: str) -> bool:
     if not (directory / name).is_file():
         return False
     with (directory / name).open("rb") as file:
-        start = file.read(1 << 16)
+        start = file.read(1 << 16).replace(b"\0", b"")  # the ASCII signatures then match UTF-16 too
     return not start or bool(re.search(_SIGNATURES[name], start))
 
 

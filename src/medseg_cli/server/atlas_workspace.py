@@ -14,7 +14,7 @@ from medseg_cli.core.result import Result
 from medseg_cli.core.review import MAX_NAMED_PARTS, CaseSummary
 from medseg_cli.core.settings import Settings
 from medseg_cli.history import actions
-from medseg_cli.history.atlas import AtlasCase, AtlasStore
+from medseg_cli.history.atlas import EDITOR_DIRECTORY, AtlasCase, AtlasStore
 from medseg_cli.history.case import CaseHistory
 from medseg_cli.history.geometry import assign_label_ids
 from medseg_cli.history.revisions import Key, rename_key
@@ -40,7 +40,7 @@ class AtlasWorkspace:
 
     def __init__(self, directory: Path, sources: Sequence[Source], settings: Settings) -> None:
         _check_atlas_directory(directory)
-        directory.mkdir(parents=True, exist_ok=True)
+        (directory / EDITOR_DIRECTORY).mkdir(parents=True, exist_ok=True)
         self.directory, self.catalog, self._store = directory, Catalog(directory), AtlasStore(directory)
         self.review_threshold, self._settings = settings.transfer.review_below, settings
         self.sources = merge_sources(directory, self._store.find_sources(), sources)
