@@ -192,7 +192,7 @@ def test_radiograph_samples_are_decoded(samples_directory):
         ({"PixelSpacing": (0.1, 0.3)}, [0.1, 0.3], "PixelSpacing"),
         ({"ImagerPixelSpacing": (0.2, 0.4)}, [0.2, 0.4], "ImagerPixelSpacing"),
         ({"PixelSpacing": (0, 0), "ImagerPixelSpacing": (0.2, 0.4)}, [0.2, 0.4], "ImagerPixelSpacing"),
-        ({"PixelSpacing": (0.1, 0.3), "ImagerPixelSpacing": (0.2, 0.4)}, [0.1, 0.3], "PixelSpacing"),
+        ({"PixelSpacing": (0.1, 0.3), "ImagerPixelSpacing": (0.2, 0.4)}, [0.1, 0.3], "PixelSpacing/corrected"),
     ],
 )
 def test_spacing_is_between_rows_then_columns(files, pixels, attributes, spacing, source):
@@ -220,10 +220,10 @@ def test_slices_are_ordered_by_position(files, voxels, read_template, axes, step
 
 def test_duplicate_or_missing_slice_is_named(files, voxels):
     slices = files.write_series("ct", voxels)
-    files.get_path("ct/copy").write_bytes(slices[3].read_bytes())
-    with pytest.raises(InputError, match="copy have the same position"):
+    (second_echo,) = files.write_series("ct", voxels[:1], depths=[3], prefix="echo")
+    with pytest.raises(InputError, match="echo0 have the same position"):
         read_image(files.get_path("ct"))
-    files.get_path("ct/copy").unlink()
+    second_echo.unlink()
     slices[3].unlink()
     with pytest.raises(InputError, match=f"2.5 to 5 mm apart; is one missing after {slices[2].name}"):
         read_image(files.get_path("ct"))

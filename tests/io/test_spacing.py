@@ -27,7 +27,12 @@ def test_single_value_keeps_aspect_ratio(files, pixels):
 
 @pytest.mark.parametrize(
     "text",
-    ["case,spacing\na,0.2\nb,", "Calibration\n;File;Spacing (mm)\n0;scans/A.png;0,2", "y,x,case\n0.2,0.2,a\n1,1,z"],
+    [
+        "case,spacing\na,0.2\nb,",
+        "Calibration\n;File;Spacing (mm)\n0;scans/A.png;0,2",
+        "y,x,case\n0.2,0.2,a\n1,1,z",
+        "case,spacing,unit\na,200,um",
+    ],
 )
 def test_table_applies_by_case(files, pixels, text):
     for stem in "ab":
@@ -65,3 +70,17 @@ def test_value_count_must_match_axis_count(files, pixels):
     files.write_raster("a.png", pixels)
     with pytest.raises(InputError, match="3 values, but the image has 2 axes"):
         read_spacings(files.directory, "1x1x2")
+
+
+def test_table_overrides_stored_spacing(files, pixels):
+    for stem in "ab":
+        files.write_dicom(f"{stem}.dcm", pixels, PixelSpacing=(0.5, 0.25))
+    table = files.write_text("s.csv", "case,spacing\na,0.2")
+    assert read_spacings(files.directory, table) == {"a": (0.4, 0.2, "mm"), "b": (0.5, 0.25, "mm")}
+
+
+def test_value_that_does_not_apply_logs_one_warning(files, pixels, caplog):
+    for stem in "ab":
+        files.write_dicom(f"{stem}.dcm", pixels, PixelSpacing=(0.5, 0.5))
+    read_spacings(files.directory, "0.2")
+    assert caplog.text.count("--spacing 0.2 is not applied") == 1

@@ -98,3 +98,12 @@ def test_atlas_of_the_editor_opens_whole_and_an_edit_can_be_undone(open_tab):
     assert hash_templates(read_atlas(directory)) != expected
     tab.paint_structure("untouched", "plate", removed=[0, 3])
     assert hash_templates(read_atlas(directory)) == expected
+
+
+def test_added_column_called_calibration_stays_beside_the_computed_one():
+    header, *lines = (path := Path("results/measurements.csv")).read_text().splitlines()
+    path.write_text("".join([f"{header},calibration\n", *(f"{line},coin\n" for line in lines)]))
+    for _ in range(2):
+        ResultStore(Path("results")).write_tables()
+        titles, row, *_ = csv.reader(path.read_text().splitlines())
+        assert [cell for title, cell in zip(titles, row, strict=True) if title == "calibration"] == ["none", "coin"]

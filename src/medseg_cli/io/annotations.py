@@ -29,7 +29,6 @@ from medseg_cli.io.formats import (
 )
 from medseg_cli.io.formats.geometry import ImageGeometry
 from medseg_cli.io.formats.naming import parse_stem
-from medseg_cli.io.images import read_image_header
 from medseg_cli.storage import hdf5
 from medseg_cli.storage.schemas.result import Case
 
@@ -55,12 +54,8 @@ class _DocumentFormat(NamedTuple):
 
 
 def read_annotation(paths: Sequence[Path], source: Source) -> Annotation:
-    """Read a template's annotation, whose landmarks must lie inside the image.
-
-    `source.spacing` is ignored: annotation tools show the image file with the geometry that it stores.
-    """
-    header = read_image_header(replace(source, spacing=None))
-    return read_files(paths, ImageGeometry(source.stem, header.grid, header.aligned_grid), check_points=True)
+    """Read a template's annotation, whose landmarks must lie inside the image."""
+    return read_files(paths, ImageGeometry.from_source(source), check_points=True)
 
 
 def read_files(paths: Sequence[Path], geometry: ImageGeometry, *, check_points: bool = False) -> Annotation:

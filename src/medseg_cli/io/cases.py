@@ -30,8 +30,9 @@ class Source:
     stem: str
     path: Path
     slices: tuple[Path, ...] = ()
-    spacing: tuple[float, ...] | None = None  # mm along x(, y, z); used only if the image has no spacing
+    spacing: tuple[float, ...] | None = None  # mm along x(, y, z)
     image_side: str = ""  # "left" or "right" if the case is one side of a bilateral image
+    overrides_spacing: bool = False  # whether `spacing` also replaces a spacing that the image stores
 
     @classmethod
     def from_file(cls, path: Path) -> Source:

@@ -2,7 +2,6 @@
 
 import base64
 from collections.abc import Callable
-from dataclasses import replace
 from pathlib import Path
 
 import msgspec
@@ -17,6 +16,7 @@ from medseg_cli.io.formats import dicom, documents, nrrd, raster, tiff, volumes
 from medseg_cli.io.formats.header import MAX_COLOUR_CHANNELS, ImageHeader, compute_luminance, narrow_integers
 from medseg_cli.storage import hdf5
 
+READER_VERSION = "2"  # identifies cached predictions; change it when a file reads with another grid or orientation
 _MAX_MAGNITUDE = 1e15  # a larger value is a no-data sentinel, whose square would overflow float32
 
 
@@ -25,7 +25,7 @@ def read_image(source: Source | Path) -> Image:
     source = source if isinstance(source, Source) else find_case(source)
     with wrap_read_errors(source.path, "an image"):
         header = _read_header(source)
-        grid = squeeze_grid(header.grid)
+        grid = squeeze_grid(_calibrate_grid(header, source))
         if header.channel_count > MAX_COLOUR_CHANNELS:
             raise ValueError(f"the image has {header.channel_count} values per voxel; save one volume per file")
         pixels = _convert_pixels(compute_luminance(header.read_pixels()).reshape(grid.shape))
@@ -48,8 +48,9 @@ def read_image_header(source: Source) -> ImageHeader:
 
 
 def read_volume_grid(source: Source) -> Grid:
-    """Read the grid at which a volume viewer shows the image. It has three axes even for a 2D image."""
-    return read_image_header(source).grid
+    """Read the grid of `read_image`, but with three axes even for a 2D image."""
+    with wrap_read_errors(source.path, "an image"):
+        return _calibrate_grid(_read_header(source), source)
 
 
 def encode_image(image: Image) -> tuple[str, bytes]:
@@ -116,24 +117,29 @@ _READERS: tuple[tuple[Callable[[Path], bool], Callable[[Path], ImageHeader]], ..
 
 def _read_header(source: Source) -> ImageHeader:
     if source.slices:
-        header = dicom.read_series_header(source.slices)
-    elif source.path.stat().st_size == 0:
+        return dicom.read_series_header(source.slices)
+    if source.path.stat().st_size == 0:
         raise ValueError("the file is empty")
-    else:
-        header = next((reader for matches, reader in _READERS if matches(source.path)), raster.read_header)(source.path)
-    if source.spacing and not header.grid.spacing_source:
-        return replace(header, grid=apply_spacing(header.grid, source.spacing))
-    return header
+    return next((reader for matches, reader in _READERS if matches(source.path)), raster.read_header)(source.path)
 
 
-def apply_spacing(grid: Grid, spacing_xyz: tuple[float, ...]) -> Grid:
+def _calibrate_grid(header: ImageHeader, source: Source) -> Grid:
+    grid = header.calibrated_grid or header.grid
+    if source.spacing and (source.overrides_spacing or not grid.spacing_source):
+        return apply_spacing(grid, source.spacing)
+    return grid
+
+
+def apply_spacing(grid: Grid, spacing_xyz: tuple[float, ...], spacing_source: str = "--spacing") -> Grid:
     """One value is the spacing along x and keeps the aspect ratio. Otherwise there must be one value per axis."""
     axes = np.flatnonzero(np.greater(grid.shape, 1))
     if len(spacing_xyz) not in (1, len(axes)):
         raise ValueError(f"--spacing has {len(spacing_xyz)} values, but the image has {len(axes)} axes")
+    if len(spacing_xyz) == 1 and len(axes) == 3 and grid.spacing_source not in (None, "--spacing"):
+        raise ValueError("--spacing has 1 value, but the volume stores a spacing; give x, y and z to replace it")
     scale = np.ones(4)
     scale[axes] = np.array(spacing_xyz[::-1]) / grid.spacing[axes[-len(spacing_xyz) :]]
-    return Grid(grid.shape, grid.index_to_world * scale, "--spacing")
+    return Grid(grid.shape, grid.index_to_world * scale, spacing_source)
 
 
 def _convert_pixels(pixels: np.ndarray) -> np.ndarray:

@@ -145,7 +145,8 @@ def _is_top_level_annotation(path: Path, images: ImageIndex) -> bool:
 
 
 def _list_candidate_stems(path: Path) -> tuple[str, str]:
-    stem = normalize_stem(get_stem(path))
+    is_named_after_file = path.suffix.lower() == ".pts"  # x.dcm.pts
+    stem = normalize_stem(get_stem(path.with_suffix("") if is_named_after_file else path))
     return stem, _ROLE_SUFFIX.sub("", stem)
 
 

@@ -1,6 +1,6 @@
 """Read the annotation of a case without its pixels, alone or on one grid with its ground truth."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +12,8 @@ from medseg_cli.core.image import Grid
 from medseg_cli.core.limits import format_size, wrap_read_errors
 from medseg_cli.io import merging, points
 from medseg_cli.io.annotations import TABLE_SUFFIXES, is_mask, read_files
-from medseg_cli.io.cases import Source, normalize_stem
+from medseg_cli.io.cases import Source
+from medseg_cli.io.formats import morphometrics
 from medseg_cli.io.formats.geometry import ImageGeometry
 from medseg_cli.io.images import apply_spacing, read_volume_grid, squeeze_grid, to_volume_grid
 from medseg_cli.io.layout import AnnotatedCase
@@ -26,6 +27,7 @@ class LoadedCase:
     annotation: Annotation
     grid: Grid
     truncated_names: frozenset[str] = frozenset()  # of structures and landmarks
+    image_side: str = ""
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,21 +38,26 @@ class AnnotationPair:
     truncated_names: frozenset[str]  # in the prediction
 
 
-def read_case(case: AnnotatedCase | LoadedCase, volume_grid: Grid | None = None) -> LoadedCase:
-    """Read the files of `case`, by default on its stored grid. Of its image, only the header is read."""
+def read_case(case: AnnotatedCase | LoadedCase, geometry: ImageGeometry | None = None) -> LoadedCase:
+    """Read the files of `case`, by default on its own geometry. Of its image, only the header is read."""
     if isinstance(case, LoadedCase):
         return case
-    geometry = ImageGeometry(case.stem, volume_grid or _read_case_grid([case]))
-    return LoadedCase(case.stem, read_files(case.files, geometry), geometry.grid)
+    geometry = replace(geometry or _read_geometry([case]), stem=case.stem)
+    annotation, grid = read_files(case.files, geometry), geometry.calibrated_grid
+    for path in case.files:
+        if path.suffix.lower() == ".tps" and grid.ndim == 2:
+            with wrap_read_errors(path, "an annotation"):
+                grid = morphometrics.apply_tps_scale(path, geometry)
+    return LoadedCase(case.stem, annotation, grid)
 
 
 def read_pair(
     prediction: AnnotatedCase | LoadedCase | None, ground_truth: AnnotatedCase | LoadedCase
 ) -> AnnotationPair:
     """If `prediction` is None, the returned prediction is empty."""
-    volume_grid = _read_case_grid(list(filter(None, (ground_truth, prediction))))
-    expected = read_case(ground_truth, volume_grid)
-    actual = read_case(prediction, volume_grid) if prediction else LoadedCase("", Annotation(), expected.grid)
+    geometry = _read_geometry(list(filter(None, (ground_truth, prediction))))
+    expected = read_case(ground_truth, geometry)
+    actual = read_case(prediction, geometry) if prediction else LoadedCase("", Annotation(), expected.grid)
     path = ground_truth.files[0] if isinstance(ground_truth, AnnotatedCase) else Path(ground_truth.stem)
     with wrap_read_errors(path, "the ground truth of this result"):
         if actual.grid.shape != expected.grid.shape:
@@ -58,14 +65,20 @@ def read_pair(
             raise ValueError(f"the ground truth is {expected_size} but the result is {actual_size}")
         labels = merging.unify_label_ids(merging.restore_unnamed_ids(expected.annotation, actual.annotation))
         landmarks = merging.unify_landmark_order([expected.annotation.landmarks, actual.annotation.landmarks])
-    grid = expected.grid if expected.grid.spacing_source else actual.grid
+    is_overridden = actual.grid.spacing_source == "--spacing"
+    grid = expected.grid if expected.grid.spacing_source and not is_overridden else actual.grid
     true, predicted = map(Annotation, labels, landmarks, strict=True)
     return AnnotationPair(grid, predicted, true, actual.truncated_names)
 
 
-def assume_spacing(grid: Grid, case_id: str, option: SpacingOption | None) -> Grid:
-    """Give `grid` the spacing that `option` has for the case, unless its spacing is known."""
-    if grid.spacing_source or not (spacing := option and option.by_stem.get(normalize_stem(case_id), option.default)):
+def assume_spacing(grid: Grid, case_id: str, option: SpacingOption | None, image_side: str = "") -> Grid:
+    """Give `grid` the spacing that `option` lists for the case or its image, else the default if it has none."""
+    stems = case_id, case_id.removesuffix(f"_{image_side}") if image_side else case_id
+    if not (option and (spacing := option.get_override(*stems) or option.default)):
+        return grid
+    if option.default and grid.spacing_source:
+        if not np.allclose(grid.spacing[::-1][: len(spacing)], spacing[: grid.ndim]):
+            option.warn_unaffected(case_id)
         return grid
     try:
         return squeeze_grid(apply_spacing(to_volume_grid(grid), spacing))
@@ -73,12 +86,16 @@ def assume_spacing(grid: Grid, case_id: str, option: SpacingOption | None) -> Gr
         raise InputError(f"{case_id}: {error}") from None
 
 
-def _read_case_grid(all_cases: list[AnnotatedCase | LoadedCase]) -> Grid:
-    """The volume grid, from the first available of: the image, a result, a mask, the extent of the points."""
-    cases = [case for case in all_cases if isinstance(case, AnnotatedCase)]
+def _read_geometry(cases: list[AnnotatedCase | LoadedCase]) -> ImageGeometry:
     for case in cases:
-        if case.source:
-            return read_volume_grid(case.source)
+        if isinstance(case, AnnotatedCase) and case.source:
+            return ImageGeometry.from_source(case.source)
+    return ImageGeometry(cases[0].stem, _derive_volume_grid(cases))
+
+
+def _derive_volume_grid(all_cases: list[AnnotatedCase | LoadedCase]) -> Grid:
+    """Without an image, use the first available of: a result, a mask, the extent of the points."""
+    cases = [case for case in all_cases if isinstance(case, AnnotatedCase)]
     for result in all_cases:
         if isinstance(result, LoadedCase):
             return to_volume_grid(result.grid)

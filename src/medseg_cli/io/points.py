@@ -1,9 +1,11 @@
-"""Landmark tables: x, y in pixels, or x, y, z in millimetres. Includes ImageJ, Slicer, napari and elastix tables."""
+"""Landmark tables: x, y in pixels, or x, y(, z) in millimetres. Includes ImageJ, Slicer, napari and elastix tables."""
 
+import logging
 import math
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Literal
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -14,6 +16,7 @@ from medseg_cli.core.errors import InputError
 from medseg_cli.core.image import Grid
 from medseg_cli.core.limits import MAX_LANDMARKS, wrap_read_errors
 from medseg_cli.io import tables
+from medseg_cli.io.formats import point_units
 from medseg_cli.io.formats.geometry import ImageGeometry
 from medseg_cli.io.formats.header import get_millimetres_per_unit
 
@@ -26,14 +29,16 @@ _AXIS_TITLES = (
     (("r", "a", "s"), (-1, -1, 1), False),
     (("i", "j", "k"), (1, 1, 1), True),
     (("axis 2", "axis 1", "axis 0"), (1, 1, 1), True),
-    (("x", "y"), (1, 1), True),
+    (("x", "y"), (1, 1), False),
     (("column", "row"), (1, 1), True),
     (("col", "row"), (1, 1), True),
     (("axis 1", "axis 0"), (1, 1), True),
 )
+_INDEX_UNITS = ("px", "pixel", "pixels", "vox", "voxel", "voxels")
+_UNIT = re.compile("|".join((*_INDEX_UNITS, r"[mcuµμn]?m|(?:milli|centi|micro)?met(?:er|re)s?|microns?|inch(?:es)?")))
 _AXIS_TITLE = re.compile(
     r"(?:(?:pos|position|coord|coordinate) )?(?P<axis>.*?)(?: (?:pos|position|coord|coordinate))?"
-    r"(?: (?:in )?(?:(?P<index_unit>px|pixels?|voxels?|vox)|(?P<length_unit>mm|cm|m|um|µm|μm)))?"
+    rf"(?: (?:in )?(?P<unit>{_UNIT.pattern}))?"
 )
 _NAME_TITLES = ("name", "label", "landmark", "point", "id")  # in order of precedence
 _NAME_WORD = re.compile(r"name|label|landmark|point|marker|fiducial|\bid\b")
@@ -47,11 +52,24 @@ _MAX_UNKNOWN_SIDE = 20_000
 
 @dataclass(frozen=True)
 class PointTable:
-    """`coordinates` are in x, y(, z) order: array indices if `are_indices`, else LPS millimetres."""
+    """`coordinates` are in x, y(, z) order: array indices if `are_indices`, else LPS millimetres.
+
+    2D millimetres are measured from the first pixel, unless they are elastix's physical points.
+    """
 
     names: list[str]
     coordinates: np.ndarray
     are_indices: bool
+    dialect: Literal["", "elastix", "imagej"] = ""  # ImageJ's table is in the image's unit, which it does not state
+
+
+@dataclass(frozen=True)
+class _Header:
+    row_index: int
+    columns: list[int]  # of the coordinates
+    units: list[str | None]
+    signs: tuple[int, ...]
+    are_indices: bool  # by the titles of the axes alone
 
 
 def read_points(path: Path, geometry: ImageGeometry) -> Annotation:
@@ -65,7 +83,17 @@ def read_points(path: Path, geometry: ImageGeometry) -> Annotation:
             raise ValueError("points have 3 indices, but the image has 2 axes")
     elif grid.ndim == 3 and axis_count == 3 and table.are_indices:
         coordinates = geometry.to_lps(coordinates[:, ::-1])
-    elif grid.ndim == 2 and not table.are_indices:  # elastix's physical points
+    elif grid.ndim == 2 and table.dialect == "imagej" and geometry.imagej_spacing:
+        remedy = "add the unit to the titles, as in `X (px)` or `X (mm)`"
+        coordinates = point_units.select_pixel_coordinates(
+            coordinates, coordinates / geometry.imagej_spacing, geometry, remedy
+        )
+    elif grid.ndim == 2 and not table.are_indices and table.dialect != "elastix":
+        coordinates = point_units.convert_to_pixels(coordinates, geometry)
+        if grid.spacing_source and geometry.calibrated_volume_grid:
+            message = "%s: the coordinates are read as lengths at the detector, before the magnification is corrected"
+            logging.getLogger(__name__).warning(message, path)
+    elif grid.ndim == 2 and not table.are_indices:
         plane_z = geometry.volume_grid.index_to_world[0, 3]
         coordinates = np.column_stack([coordinates, np.full(len(coordinates), plane_z)])
     return Annotation(landmarks=geometry.build_landmarks(table.names, coordinates.tolist()))
@@ -78,7 +106,7 @@ def read_point_table(path: Path, grid: Grid | None = None) -> PointTable:
     if _is_elastix_table(table.rows):
         return _parse_elastix_table(table.rows)
     if header := _find_header(table.rows):
-        return _parse_titled_table(table, *header, max_index)
+        return _parse_titled_table(table, header, max_index)
     return _parse_untitled_table(table, grid.ndim if grid else None, max_index)
 
 
@@ -120,11 +148,10 @@ def _parse_elastix_table(rows: Rows) -> PointTable:
         raise ValueError(f"expected {count} lines of x y or x y z; got {len(coordinates)} lines")
     if keyword.isdecimal() and len(coordinates[0]) == 3:
         raise ValueError("the coordinates may be indices or millimetres; add a first line `index` or `point`")
-    return PointTable([""] * len(coordinates), np.array(coordinates), are_indices=keyword != "point")
+    return PointTable([""] * len(coordinates), np.array(coordinates), keyword != "point", "elastix")
 
 
-def _find_header(rows: Rows) -> tuple[int, list[int], np.ndarray, bool] | None:
-    """Return the header's row index, the coordinate columns, their scale factors, and whether they are indices."""
+def _find_header(rows: Rows) -> _Header | None:
     for row_index, row in enumerate(rows[:_MAX_EXTRA_ROWS]):
         matches = [match for cell in row if (match := _AXIS_TITLE.fullmatch(tables.normalize_title(cell)))]
         titles = [match["axis"] for match in matches]
@@ -133,31 +160,45 @@ def _find_header(rows: Rows) -> tuple[int, list[int], np.ndarray, bool] | None:
                 if duplicate := next((axis for axis in axes if titles.count(axis) > 1), None):
                     raise ValueError(f"two columns are called {duplicate!r}; keep one")
                 columns = [titles.index(axis) for axis in axes]
-                units = [matches[column]["length_unit"] for column in columns]
-                are_indices = are_indices or any(matches[column]["index_unit"] for column in columns)
-                if are_indices and any(units):
-                    raise ValueError(f"{len(axes)}D points are in {next(filter(None, units))}; give them in pixels")
-                scale = np.multiply(signs, [get_millimetres_per_unit(unit or "mm") for unit in units])
-                return row_index, columns, scale, are_indices
+                return _Header(row_index, columns, [matches[column]["unit"] for column in columns], signs, are_indices)
     return None
 
 
-def _parse_titled_table(
-    table: tables.Table, header_index: int, columns: list[int], scale: np.ndarray, are_indices: bool, max_index: int
-) -> PointTable:
-    header = table.rows[header_index]
-    rows = _select_data_rows([row for row in table.rows[header_index + 1 :] if row != header])
-    if long_row := next((row for row in rows if any(row[len(header) :])), None):
+def _parse_units(header: _Header, titles: list[str], rows: Rows) -> list[str | None]:
+    """Return each axis's unit: that in its title, else in another axis's title, else in a column `unit`."""
+    unit_columns = [index for index, title in enumerate(titles) if tables.normalize_title(title) in ("unit", "units")]
+    cells = (cell.lower() for index in unit_columns for cell in tables.get_column(rows, index))
+    cell_units = set(filter(_UNIT.fullmatch, cells))
+    if len(cell_units) > 1:
+        raise ValueError(f"the rows are in {' and '.join(sorted(cell_units))}; give all in one unit")
+    default_unit = next(filter(None, (*header.units, *cell_units)), None)
+    return [unit or default_unit for unit in header.units]
+
+
+def _parse_titled_table(table: tables.Table, header: _Header, max_index: int) -> PointTable:
+    titles, columns = table.rows[header.row_index], header.columns
+    rows = _select_data_rows([row for row in table.rows[header.row_index + 1 :] if row != titles])
+    if long_row := next((row for row in rows if any(row[len(titles) :])), None):
         raise ValueError(f"the row {','.join(long_row)!r} has more cells than the header; use decimal points")
-    coordinates = _parse_coordinates(table, rows, columns, max_index if are_indices else _MAX_WORLD_MILLIMETRES) * scale
+    units = _parse_units(header, titles, rows)
+    length_units = [unit for unit in units if unit and unit not in _INDEX_UNITS]
+    if length_units and (header.are_indices or len(length_units) < len(units)):
+        raise ValueError(f"indices are in {length_units[0]}; give them in pixels, or call the columns x,y(,z)")
+    are_indices = not length_units and (header.are_indices or any(units) or len(columns) == 2)
+    scale = np.multiply(header.signs, list(map(get_millimetres_per_unit, length_units)) or 1)
+    max_magnitude = max_index if are_indices else _MAX_WORLD_MILLIMETRES / abs(scale[0])
+    coordinates = _parse_coordinates(table, rows, columns, max_magnitude) * scale
     cells_by_title = {
         tables.normalize_title(cell): tables.get_column(rows, index)
-        for index, cell in reversed(list(enumerate(header)))
+        for index, cell in reversed(list(enumerate(titles)))
         if index not in columns and any(tables.get_column(rows, index))
     }
     if "defined" in cells_by_title:  # Slicer's control point table
         coordinates[[cell.lower() in ("0", "false") for cell in cells_by_title.pop("defined")]] = np.nan
-    return _drop_unnamed_non_points(PointTable(_select_names(cells_by_title, len(rows)), coordinates, are_indices))
+    # ImageJ's row numbers are optional, but it has no column `name`.
+    is_imagej = [titles[column] for column in columns] == ["X", "Y"] and not any(units) and "name" not in cells_by_title
+    names = _select_names(cells_by_title, len(rows))
+    return _drop_unnamed_non_points(PointTable(names, coordinates, are_indices, "imagej" if is_imagej else ""))
 
 
 def _parse_untitled_table(table: tables.Table, ndim: int | None, max_index: int) -> PointTable:
@@ -259,4 +300,4 @@ def _drop_unnamed_non_points(table: PointTable) -> PointTable:
             names, coordinates = names[1:], coordinates[1:]
         if not names[-1] and np.allclose(coordinates[-1], np.nansum(coordinates[:-1], axis=0), atol=0.5):
             names, coordinates = names[:-1], coordinates[:-1]
-    return PointTable(names, coordinates, table.are_indices)
+    return replace(table, names=names, coordinates=coordinates)

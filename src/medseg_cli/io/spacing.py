@@ -1,16 +1,20 @@
-"""`--spacing`: the pixel spacing of images that store none, as one value or as a table by case."""
+"""`--spacing`: one value for the images that store no spacing, or a table by case that overrides the files."""
 
+import logging
 import math
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from medseg_cli.core.errors import UsageError
+from medseg_cli.core.errors import InputError, UsageError
 from medseg_cli.core.limits import wrap_read_errors
 from medseg_cli.io import tables
 from medseg_cli.io.cases import Source, normalize_stem
+from medseg_cli.io.formats.header import get_millimetres_per_unit
 from medseg_cli.io.formats.naming import parse_stem
+from medseg_cli.io.images import read_volume_grid
 
 Spacing = tuple[float, ...]  # millimetres along x, or along x, y(, z)
 
@@ -24,12 +28,33 @@ class SpacingOption:
 
     default: Spacing | None = None
     by_stem: Mapping[str, Spacing] = field(default_factory=dict)
+    _unaffected_ids: set[str] = field(default_factory=set, compare=False, repr=False)
+
+    def get_override(self, *stems: str) -> Spacing | None:
+        """Return the spacing of the first of `stems` that is listed."""
+        return next(filter(None, (self.by_stem.get(normalize_stem(stem)) for stem in stems)), None)
+
+    def warn_unaffected(self, case_id: str) -> None:
+        """Log, for the first such case only, that `default` does not apply to an image that stores a spacing."""
+        if not self._unaffected_ids:
+            logging.getLogger(__name__).warning(
+                "--spacing %s is not applied to images that store a spacing, such as %s; "
+                "list them in a table of case,spacing to override it",
+                "x".join(f"{value:g}" for value in self.default or ()),
+                case_id,
+            )
+        self._unaffected_ids.add(case_id)
 
     def assign_to_sources(self, sources: Iterable[Source]) -> list[Source]:
         """Return `sources` with their `spacing` set."""
-        return [
-            replace(source, spacing=self.by_stem.get(normalize_stem(source.stem), self.default)) for source in sources
-        ]
+        assigned = []
+        for source in sources:
+            override = self.get_override(source.stem)
+            assigned.append(replace(source, spacing=override or self.default, overrides_spacing=bool(override)))
+            with suppress(InputError):  # reported when the case is read
+                if self.default and not self._unaffected_ids and read_volume_grid(source).spacing_source:
+                    self.warn_unaffected(source.stem)
+        return assigned
 
 
 def parse_spacing(text: str) -> SpacingOption:
@@ -55,6 +80,8 @@ def _parse_values(cells: Sequence[str]) -> Spacing:
 
 def _parse_table(rows: list[list[str]]) -> dict[str, Spacing]:
     header_index, case_column, spacing_columns = _find_header(rows)
+    titles = list(map(tables.normalize_title, rows[header_index]))
+    unit_columns = [index for index, title in enumerate(titles) if title in ("unit", "units")]
     spacings: dict[str, Spacing] = {}
     for row in tables.drop_summary_rows(rows[header_index + 1 :]):
         if any(row[len(rows[header_index]) :]):
@@ -63,7 +90,8 @@ def _parse_table(rows: list[list[str]]) -> dict[str, Spacing]:
         if len(cells) == 3 and tables.is_missing(cells[2]):
             cells.pop()
         if not all(map(tables.is_missing, cells)):
-            spacing = _parse_values(cells)
+            unit = next(filter(None, (tables.get_cell(row, column) for column in unit_columns)), "mm")
+            spacing = tuple(value * get_millimetres_per_unit(unit) for value in _parse_values(cells))
             if spacings.setdefault(normalize_stem(parse_stem(name)), spacing) != spacing:
                 raise ValueError(f"case {name!r} has two spacings; keep one")
     return spacings

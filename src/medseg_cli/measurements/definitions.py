@@ -17,7 +17,7 @@ from medseg_cli.measurements.operations import OPERATIONS, Kind
 
 BUILT_IN_DIRECTORY = Path(__file__).with_name("built_in")
 AXES = ("x", "y", "z", "-x", "-y", "-z")
-RESERVED_COLUMNS = ("case", "status", "unit", "message")
+RESERVED_COLUMNS = ("case", "status", "unit", "message", "calibration")
 MAX_DEFINITIONS = 1000
 _TABLES: dict[str, Kind] = {f"{kind}s": kind for kind in OPERATIONS}
 _LOOKUPS: dict[Kind, str] = {"region": "structure", "point": "landmark"}

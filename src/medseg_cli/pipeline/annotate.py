@@ -10,7 +10,7 @@ from medseg_cli.core.image import Image
 from medseg_cli.core.review import CaseSummary
 from medseg_cli.core.settings import Settings
 from medseg_cli.io.cases import Source
-from medseg_cli.io.images import read_image
+from medseg_cli.io.images import READER_VERSION, read_image
 from medseg_cli.methods.bilateral import crop_image, restrict_to_side
 from medseg_cli.methods.protocol import Predictor, Priors
 from medseg_cli.pipeline.cases import collect_summaries, resolve_sources
@@ -76,13 +76,13 @@ class PredictionJob:
         return self.store.select_outdated(sources, build_provenance, self.model_key)
 
     def _build_provenance(self, source: Source, file_digest: str | None = None) -> Provenance:
-        inputs = {"image": file_digest or source.hash_files(), "model": self.model_digest}
+        inputs = {"image": file_digest or source.hash_files(), "model": self.model_digest, "reader": READER_VERSION}
         if self.guide:
             inputs["landmarks"] = self.guide.get_digest(source)
         if source.image_side:
             inputs["side"] = source.image_side
         if source.spacing:
-            inputs["spacing"] = " ".join(map(str, source.spacing))
+            inputs["spacing"] = " ".join(map(str, source.spacing)) + " override" * source.overrides_spacing
         return Provenance(self.settings, inputs)
 
 

@@ -90,11 +90,11 @@ class Dataset:
             return self._cases[case_id]
         case = self.store.load_case(case_id)
         annotation = case.checked_annotation if self.is_checked_only else case.annotation
-        return LoadedCase(case_id, annotation, case.grid, get_truncated_names(case.result))
+        return LoadedCase(case_id, annotation, case.grid, get_truncated_names(case.result), case.identity.image_side)
 
     def load_case(self, case_id: str) -> LoadedCase:
         case = read_case(self.open_case(case_id))
-        return replace(case, grid=assume_spacing(case.grid, case_id, self.spacing))
+        return replace(case, grid=assume_spacing(case.grid, case_id, self.spacing, case.image_side))
 
     def map_cases[Value](self, function: Callable[[LoadedCase], Value], workers: Workers) -> dict[str, Value]:
         """Apply `function` to each usable case. A case that raises is logged, and its summary becomes `failed`."""

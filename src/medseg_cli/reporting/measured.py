@@ -7,6 +7,7 @@ from typing import Self
 
 import numpy as np
 
+from medseg_cli.core.calibration import get_calibration
 from medseg_cli.core.image import Grid
 from medseg_cli.core.review import CaseSummary
 from medseg_cli.io.tables import format_rows, format_table
@@ -16,8 +17,13 @@ from medseg_cli.reporting.formatting import format_label, format_quantity
 from medseg_cli.reporting.planes import Planes
 from medseg_cli.reporting.preview import SIDE
 
-HEADER_PATTERN = rb"case,status,unit,.*,message"
+HEADER_PATTERN = rb"case,status,unit,.*,message(,calibration)?"
 _SIGNIFICANT_DIGITS = 7
+_LENGTH_MESSAGES = {
+    "detector": "lengths are at the detector, so they are magnified",
+    "support": "lengths are at the patient support, so they are magnified",
+    "unknown": "lengths may be magnified: the file does not say where its spacing holds",
+}
 
 
 @dataclass(frozen=True)
@@ -37,6 +43,7 @@ class MeasuredCase:
     unit: str
     canvas_shape: tuple[int, ...]
     values: tuple[MeasuredValue, ...]
+    calibration: str
 
     @classmethod
     def from_measurements(cls, measurements: Mapping[str, Measurement], grid: Grid) -> Self:
@@ -44,7 +51,7 @@ class MeasuredCase:
         for name, item in measurements.items():
             svg_path = format_polylines(view for line in item.lines for view in planes.project_points(line))
             values.append(MeasuredValue(name, item.value, item.unit, item.reason, svg_path))
-        return cls(grid.unit, planes.shape, tuple(values))
+        return cls(grid.unit, planes.shape, tuple(values), get_calibration(grid))
 
     def get_values_by_label(self) -> dict[str, float]:
         """The values that are not blank, by name and unit."""
@@ -69,22 +76,26 @@ def format_measurements(
 
 
 def list_measurement_columns(names: Iterable[str]) -> list[str]:
-    return ["case", "status", "unit", *names, "message"]
+    return ["case", "status", "unit", *names, "message", "calibration"]
 
 
 def format_measurement_row(names: Iterable[str], summary: CaseSummary, case: MeasuredCase | None) -> str:
     """One CSV line, with its newline. A case with a blank measurement has status `review`."""
     if not case:
-        return format_rows([[summary.case, summary.status, None, *(None for _ in names), summary.message]])
+        return format_rows([[summary.case, summary.status, None, *(None for _ in names), summary.message, None]])
     blank_names = defaultdict(list)
     for item in case.values:
         if item.value is None:
             blank_names[item.reason].append(item.name)
     messages = [f"{', '.join(blank)}: {reason}" for reason, blank in blank_names.items()]
     messages += [summary.message] if summary.status != "ok" else []
+    if any(item.value is not None and item.unit.startswith("mm") for item in case.values):
+        messages.append(_LENGTH_MESSAGES.get(case.calibration, ""))
     values = (item.value and float(f"{item.value:.{_SIGNIFICANT_DIGITS}g}") for item in case.values)
     status = "review" if blank_names else summary.status
-    return format_rows([[summary.case, status, case.unit, *values, "; ".join(filter(None, messages))]])
+    return format_rows(
+        [[summary.case, status, case.unit, *values, "; ".join(filter(None, messages)), case.calibration]]
+    )
 
 
 def compute_histograms(cases: Iterable[Mapping[str, float]]) -> list[Histogram]:

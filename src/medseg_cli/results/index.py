@@ -75,7 +75,7 @@ class CaseIndex:
         self._path, self._subdirectories = directory / STATE_DIRECTORY / "index", set(list_visible_names(directory))
         definitions_text = self.definitions and self.definitions.text
         run_fields = run.settings, run.exports, run.atlas_key, run.atlas_names
-        self._key = compute_digest((__version__, escape_text(directory), run_fields, definitions_text))
+        self._key = compute_digest((__version__, escape_text(directory), run_fields, definitions_text, REGION_COLUMNS))
 
     def list_entries(self, *, save_changes: bool) -> list[Entry]:
         """Return the cases by id. `save_changes` needs the lock `tables`, and updates the views and renderings.

@@ -93,9 +93,13 @@ def complete_prediction(directory: Path, case_id: str, stored: Case, provenance:
     identity, volume_grid = replace(identity, pixel_digest=pixel_digest), to_volume_grid(stored.grid)
     if record.source:
         with suppress(InputError):
-            actual = identify_pixels(read_image(source := record.source.resolve_source(directory)).pixels, side)
+            image = read_image(source := record.source.resolve_source(directory))
+            actual = identify_pixels(image.pixels, side)
             if actual.pixel_digest == pixel_digest or try_hash_files(source) == inputs["image"]:
                 identity, volume_grid = actual, read_volume_grid(source)
+                if image.grid.ndim == 2 and image.grid.spacing_source and stored.grid.spacing_source != "--spacing":
+                    # Earlier versions read neither a magnification nor a TIFF's calibration.
+                    stored, record = replace(stored, grid=image.grid), replace(record, volume_grid=None)
     if grid := record.volume_grid:
         volume_grid = Grid(grid.shape, np.array(grid.index_to_world), grid.spacing_source)
     origin = replace(record.origin, is_guided="landmarks" in inputs)

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -50,10 +51,16 @@ def group_slices(paths: Iterable[Path]) -> Iterator[tuple[str, tuple[Path, ...]]
 
 
 def sort_slices(paths: Sequence[Path]) -> list[Path]:
-    """Return the files of a series in the order of the volume's first axis."""
+    """Return the files of a series in the order of the volume's first axis, without copies of a slice."""
     headers = [read_dicom_header(path) for path in paths]
     depths = np.array([header.positions[0] for header in headers]) @ _get_axes(headers[0])[:, 2]
-    return [paths[index] for index in np.argsort(depths, kind="stable")]
+    order = np.argsort(depths, kind="stable")
+    return [paths[order[0]]] + [
+        paths[index]
+        for previous, index in pairwise(order)
+        if headers[previous].positions != headers[index].positions
+        or not np.array_equal(read_frames([paths[previous]]), read_frames([paths[index]]))
+    ]
 
 
 def read_header(path: Path) -> ImageHeader:
@@ -72,7 +79,17 @@ def read_header(path: Path) -> ImageHeader:
             axes, spacing_source = axes / header.spacing[1], None
     grid = build_grid(header.shape[::-1], axes, np.array(header.positions[0] or (0, 0, 0)), spacing_source)
     orientation = PatientOrientation(_get_patient_axes(header, grid), header.laterality)
-    return ImageHeader(grid, lambda: read_frames([path])[..., None], orientation=orientation)
+    calibrated_grid = None
+    if header.magnification and frame_count == 1:
+        factor, source = header.magnification
+        calibrated_grid = Grid(grid.shape, grid.index_to_world / (1, factor, factor, 1), source)
+    return ImageHeader(
+        grid,
+        lambda: read_frames([path])[..., None],
+        orientation=orientation,
+        calibrated_grid=calibrated_grid,
+        imagej_spacing=header.spacing[::-1] if spacing_source else None,
+    )
 
 
 def read_series_header(paths: Sequence[Path]) -> ImageHeader:

@@ -1,6 +1,7 @@
 """The attributes of a DICOM file that classify it and locate its frames. Section numbers refer to PS3.3."""
 
 import functools
+import itertools
 import logging
 import math
 import re
@@ -19,7 +20,11 @@ from medseg_cli.io.formats.header import CORRUPT_HEADER
 
 Vector = tuple[float, ...]
 
-_SPACING_KEYWORDS = ("PixelSpacing", "ImagerPixelSpacing", "NominalScannedPixelSpacing", "ImagePlanePixelSpacing")
+_DETECTOR_KEYWORDS = ("ImagerPixelSpacing", "NominalScannedPixelSpacing", "ImagePlanePixelSpacing")
+_SOURCE_DISTANCES = (("DistanceSourceToDetector", "DistanceSourceToPatient"), ("RTImageSID", "RadiationMachineSAD"))
+_SUPPORT_MODALITIES = ("DX", "MG", "IO", "PX")  # their Distance Source to Patient ends at the support (C.8.11.5)
+_SPACING_TOLERANCE = 0.005  # relative; two attributes may round one spacing differently
+_MAX_MAGNIFICATION = 5  # a larger ratio comes from distances in different units or from another origin
 _PROJECTION_MODALITIES = {"CR", "DX", "MG", "IO", "PX", "RF", "RG", "XA", "RTIMAGE"}
 _RADIOGRAPH_CLASS = re.compile(r"1\.2\.840\.10008\.5\.1\.4\.1\.1\.1(\.|$)")  # CR, DX, mammography, intra-oral
 # Storage classes without anatomy (PS3.4 B.5): DICOMDIR, spectroscopy, waveforms, presentation states, raw data and
@@ -50,6 +55,7 @@ class DicomHeader:
     positions: tuple[Vector | None, ...] = ()  # per frame
     frame_spacing: float | None = None
     slice_thickness: float | None = None
+    magnification: tuple[float, str] | None = None  # of a `spacing` at the detector, and its source attribute
     is_biped: bool = True  # the patient axes of a quadruped have other meanings (C.7.6.2.1.1)
     patient_axes: str = ""  # Patient Orientation, as in `PatientOrientation.axes`
     laterality: Laterality = ""
@@ -155,6 +161,7 @@ def _build_header(dataset: Any) -> DicomHeader:
         ),
         frame_spacing=frame_spacing,
         slice_thickness=slice_thickness,
+        magnification=_parse_magnification(dataset) if spacing_source in _DETECTOR_KEYWORDS else None,
         is_biped=dataset.get("AnatomicalOrientationType") != "QUADRUPED",
         patient_axes=_parse_patient_axes(dataset),
         laterality=_parse_laterality(dataset),
@@ -183,11 +190,47 @@ def _parse_plane(dataset: Any, group: str, keyword: str, count: int, frame_index
 
 
 def _parse_spacing(dataset: Any, measures: Any) -> tuple[Vector, str | None]:
-    """Return the spacing and its source attribute, else the Pixel Aspect Ratio (C.7.6.3.1.7) and None."""
-    candidates = [(measures, "PixelSpacing"), *((dataset, keyword) for keyword in _SPACING_KEYWORDS)]
-    candidates.append((get_functional_group(dataset, "FramePixelDataPropertiesSequence", 0), "ImagerPixelSpacing"))
-    for item, keyword in candidates:
-        if (spacing := parse_numbers(item, keyword, 2)) and min(spacing) > 0:
-            return spacing, "PixelMeasuresSequence" if item is measures is not dataset else keyword
-    ratio = parse_numbers(dataset, "PixelAspectRatio", 2)
-    return ((ratio[0] / ratio[1], 1.0) if ratio and min(ratio) > 0 else (1.0, 1.0)), None
+    """Return the spacing and its source in `core.calibration`, else the Pixel Aspect Ratio (C.7.6.3.1.7) and None.
+
+    Pixel Spacing is calibrated if it has a calibration type or differs from the detector's spacing (10.7.1.1).
+    """
+    if measures is not dataset and (spacing := _parse_positive(measures, "PixelSpacing", 2)):
+        return spacing, "PixelMeasuresSequence"
+    properties = get_functional_group(dataset, "FramePixelDataPropertiesSequence", 0)
+    detector_spacings = [
+        (spacing, keyword)
+        for item, keyword in itertools.product((dataset, properties), _DETECTOR_KEYWORDS)
+        if (spacing := _parse_positive(item, keyword, 2))
+    ]
+    if spacing := _parse_positive(dataset, "PixelSpacing", 2):
+        if (calibration_type := dataset.get("PixelSpacingCalibrationType")) in ("FIDUCIAL", "GEOMETRY"):
+            return spacing, f"PixelSpacing/{calibration_type}"
+        for detector_spacing, keyword in detector_spacings:
+            if math.dist(spacing, detector_spacing) <= _SPACING_TOLERANCE * math.hypot(*spacing):
+                return spacing, keyword
+        if detector_spacings:
+            return spacing, "PixelSpacing/corrected"
+        is_localizer = "LOCALIZER" in (dataset.get("ImageType") or ()) and dataset.get("Modality") == "CT"
+        is_cross_section = dataset.get("Modality") in ("CT", "MR", "PT") and not is_localizer
+        return spacing, "PixelSpacing/ImagePlane" if is_cross_section else "PixelSpacing"
+    if detector_spacings:
+        return detector_spacings[0]
+    ratio = _parse_positive(dataset, "PixelAspectRatio", 2) or (1.0, 1.0)
+    return (ratio[0] / ratio[1], 1.0), None
+
+
+def _parse_magnification(dataset: Any) -> tuple[float, str] | None:
+    """The factor is defined as the ratio of the two source distances (C.8.7.5, C.8.11.5). 1 is a placeholder."""
+    keyword = "EstimatedRadiographicMagnificationFactor"
+    candidates = [(factor, keyword) for factor in _parse_positive(dataset, keyword, 1)]
+    for keywords in _SOURCE_DISTANCES:
+        if len(distances := [value for key in keywords for value in _parse_positive(dataset, key, 1)]) == 2:
+            suffix = "/support" if dataset.get("Modality") in _SUPPORT_MODALITIES else ""
+            candidates.append((distances[0] / distances[1], keywords[1] + suffix))
+    return next((candidate for candidate in candidates if 1 < candidate[0] <= _MAX_MAGNIFICATION), None)
+
+
+def _parse_positive(dataset: Any, keyword: str, count: int) -> Vector:
+    """As `parse_numbers`, but empty unless all are positive."""
+    numbers = parse_numbers(dataset, keyword, count)
+    return numbers if numbers and min(numbers) > 0 else ()

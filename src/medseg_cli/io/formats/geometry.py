@@ -10,18 +10,31 @@ from medseg_cli.core import affine
 from medseg_cli.core.annotation import Landmarks
 from medseg_cli.core.image import Grid
 from medseg_cli.core.limits import MAX_LANDMARKS, check_count, format_size
-from medseg_cli.io.cases import normalize_stem
+from medseg_cli.io.cases import Source, normalize_stem
 from medseg_cli.io.formats.naming import normalize_name, parse_stem
-from medseg_cli.io.images import squeeze_grid
+from medseg_cli.io.images import read_image_header, squeeze_grid
 
 
 @dataclass(frozen=True, eq=False)
 class ImageGeometry:
-    """The image that an annotation refers to. `volume_grid` has three axes, as from `images.read_volume_grid`."""
+    """The image that an annotation refers to. `volume_grid` has three axes. See `ImageHeader` for the other fields."""
 
     stem: str
     volume_grid: Grid
     aligned_grid: Grid | None = None  # a NIfTI image's sform, where `volume_grid` is its qform
+    calibrated_volume_grid: Grid | None = None
+    imagej_spacing: tuple[float, ...] | None = None
+
+    @classmethod
+    def from_source(cls, source: Source) -> ImageGeometry:
+        """`source.spacing` does not apply: annotation tools show the image file with the geometry that it stores."""
+        header = read_image_header(source)
+        return cls(source.stem, header.grid, header.aligned_grid, header.calibrated_grid, header.imagej_spacing)
+
+    @cached_property
+    def calibrated_grid(self) -> Grid:
+        """The grid on which lengths are measured."""
+        return squeeze_grid(self.calibrated_volume_grid or self.volume_grid)
 
     @cached_property
     def grid(self) -> Grid:

@@ -31,7 +31,10 @@ _MILLIMETRES_PER_UNIT = {
 
 @dataclass(frozen=True, eq=False)
 class ImageHeader:
-    """A validated header. `grid` has three axes; `read_pixels` returns an array of shape `(*grid.shape, channels)`."""
+    """A validated header. `grid` has three axes; `read_pixels` returns an array of shape `(*grid.shape, channels)`.
+
+    `grid` is the one that a volume viewer shows, and to which the world coordinates of an annotation refer.
+    """
 
     grid: Grid
     read_pixels: Callable[[], np.ndarray]
@@ -39,6 +42,8 @@ class ImageHeader:
     metadata: Mapping[str, str] = field(default_factory=dict)
     aligned_grid: Grid | None = None  # a NIfTI file's sform, where `grid` is its qform
     orientation: PatientOrientation = UNKNOWN_ORIENTATION
+    calibrated_grid: Grid | None = None  # where the file states a magnification or a calibration that `grid` lacks
+    imagej_spacing: tuple[float, ...] | None = None  # along x and y in the file's own unit, if ImageJ applies one
 
     def __post_init__(self) -> None:
         check_shape(self.grid.shape)

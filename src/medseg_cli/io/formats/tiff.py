@@ -4,12 +4,15 @@ import logging
 import math
 import struct
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
+from xml.etree import ElementTree
 
 import numpy as np
 
+from medseg_cli.core.image import Grid
 from medseg_cli.core.limits import check_shape
 from medseg_cli.io.formats.header import (
     CORRUPT_HEADER,
@@ -17,11 +20,16 @@ from medseg_cli.io.formats.header import (
     ImageHeader,
     build_raster_header,
     compute_luminance,
+    get_millimetres_per_unit,
     read_prefix,
 )
 
+type _Calibration = tuple[tuple[float, ...], tuple[str, ...], str]  # pixel sizes along x and y, their units, the source
+
 SUFFIXES = (".tif", ".tiff")
 _SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
+_TRANSPOSED_ORIENTATIONS = (5, 6, 7, 8)
+_PLACEHOLDER_DPI = 72  # ImageJ ignores it
 _JPEG_COMPRESSIONS = (6, 7, 33007, 34892)  # tifffile converts their YCbCr to RGB
 
 logging.getLogger("tifffile").addHandler(logging.NullHandler())
@@ -36,7 +44,16 @@ def read_header(path: Path) -> ImageHeader:
     """The grid and the pixels have the Orientation tag applied."""
     with _open_page(path) as page:
         shape = _apply_orientation(np.broadcast_to(0, (page.imagelength, page.imagewidth)), page).shape
-    return build_raster_header(shape, lambda: _read_luminance(path))
+        xy_order = slice(None, None, -1 if page.tags.valueof("Orientation") in _TRANSPOSED_ORIENTATIONS else 1)
+        sizes, units, source = _parse_ome_calibration(page) or _parse_resolution(page)
+    header = build_raster_header(shape, lambda: _read_luminance(path))
+    if not (sizes and all(0 < size < math.inf for size in sizes)):
+        return header
+    header = replace(header, imagej_spacing=sizes[xy_order])
+    with suppress(ValueError):  # the unit is not a length
+        spacing_xy = np.multiply(sizes, list(map(get_millimetres_per_unit, units)))[xy_order]
+        header = replace(header, calibrated_grid=Grid(header.grid.shape, np.diag([1, *spacing_xy[::-1], 1]), source))
+    return header
 
 
 def read_mask_pixels(path: Path) -> np.ndarray:
@@ -76,6 +93,29 @@ def _open_page(path: Path) -> Iterator[Any]:
         yield page
 
 
+def _parse_ome_calibration(page: Any) -> _Calibration | None:
+    with suppress(ElementTree.ParseError, ValueError):
+        for element in ElementTree.fromstring(page.parent.ome_metadata or "").iterfind(".//{*}Pixels"):
+            if (element.get("SizeX"), element.get("SizeY")) == (str(page.imagewidth), str(page.imagelength)):
+                sizes = tuple(float(element.get(f"PhysicalSize{axis}", "")) for axis in "XY")
+                return sizes, tuple(element.get(f"PhysicalSize{axis}Unit", "um") for axis in "XY"), "OME"
+    return None
+
+
+def _parse_resolution(page: Any) -> _Calibration:
+    """Only ImageJ's unit makes the resolution a spacing. ImageJ also saves a print's whole dpi as the unit inch."""
+    metadata = page.parent.imagej_metadata or {}
+    fractions = [page.tags.valueof(f"{axis}Resolution", (0, 1)) for axis in "XY"]
+    if not all(isinstance(fraction, tuple) and len(fraction) == 2 and all(fraction) for fraction in fractions):
+        return (), (), ""
+    resolutions = np.array([numerator / denominator for numerator, denominator in fractions])
+    sizes, unit = tuple((1 / resolutions).tolist()), str(metadata.get("unit", ""))
+    if not unit or (unit.startswith("inch") and np.allclose(resolutions, resolutions.round(), rtol=1e-4)):
+        return () if (resolutions == _PLACEHOLDER_DPI).all() else sizes, ("dot", "dot"), ""
+    units = (unit, str(metadata.get("yunit", unit)))
+    return sizes, tuple(unit.lower().replace("\\u00b5", "u") for unit in units), "ImageJ"
+
+
 def _read_samples(page: Any) -> np.ndarray:
     """Return the stored values, of shape `(rows, columns, samples)`."""
     import tifffile
@@ -96,7 +136,7 @@ def _read_samples(page: Any) -> np.ndarray:
 
 def _apply_orientation(array: np.ndarray, page: Any) -> np.ndarray:
     orientation = page.tags.valueof("Orientation", 1)
-    array = array.swapaxes(0, 1) if orientation in (5, 6, 7, 8) else array
+    array = array.swapaxes(0, 1) if orientation in _TRANSPOSED_ORIENTATIONS else array
     return array[:: -1 if orientation in (3, 4, 7, 8) else 1, :: -1 if orientation in (2, 3, 6, 7) else 1]
 
 
