@@ -181,6 +181,16 @@ def test_cells_can_be_cleared_and_survive_a_rejection_an_old_copy_and_the_loss_o
     assert [row["calliper"] for row in study.read_table("measurements.csv")] == ["12.5", "", "", "=1+1"]
 
 
+def test_edited_old_copy_of_a_table_keeps_the_newer_cells(study):
+    old_copy = (path := study.results / "summary.csv").read_bytes()
+    add_cells(path, "first", ["kept", ""])
+    study.store.write_tables()
+    path.write_bytes(old_copy)
+    add_cells(path, "second", ["", "added"])
+    study.store.write_tables()
+    assert [(row["first"], row["second"]) for row in study.read_table("summary.csv")] == [("kept", ""), ("", "added")]
+
+
 def test_note_on_an_unreadable_image_stays_once_it_is_readable(study):
     (study.directory / "scans/c.png").write_bytes(b"truncated")
     study.run_transfer()

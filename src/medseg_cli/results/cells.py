@@ -45,6 +45,7 @@ class _WrittenTable:
     columns: tuple[tuple[str, str], ...] = ()
     image_keys: dict[str, str] = field(default_factory=dict)
     cells: dict[str, list[tuple[tuple[str, ...], str]]] = field(default_factory=dict)  # by case id
+    last_edits: list[tuple[str, tuple[str, ...]]] = field(default_factory=list)  # image and cell keys
 
 
 def list_cells(history: History) -> list[tuple[Key, str]]:
@@ -78,15 +79,37 @@ class UserTable:
         image_keys = written.image_keys or dict(get_image_keys())
         with wrap_read_errors(self._path, "a table"):
             columns, cells = self._read_cells({*own_titles, *written.header}, image_keys)
+        edits: dict[str, dict[Key, str]] = {}
         written_cells = dict(written.cells)
         for case_id, new_cells in () if is_earlier_output else cells.items():
             old_cells = dict(written.cells.get(case_id, ()))
             shown_names = {key[-1] for key in new_cells}
             new_cells = {key: "" for key in old_cells if key[-1] in shown_names} | new_cells
-            typed = {key: text for key, text in new_cells.items() if text != old_cells.get(key, "")}
-            self._save_cells(repository, image_keys[case_id], typed)
+            if typed := {key: text for key, text in new_cells.items() if text != old_cells.get(key, "")}:
+                edits[image_keys[case_id]] = typed
             written_cells[case_id] = [(key, text) for key, text in (old_cells | new_cells).items() if text]
-        self._save_state(_WrittenTable(self._checksum, written.header, tuple(columns), image_keys, written_cells))
+        edits = self._drop_outdated_cells(repository, edits)
+        for image_key, typed in edits.items():
+            self._save_cells(repository, image_key, typed)
+        last_edits = [(image_key, key) for image_key in edits for key in edits[image_key]] or written.last_edits
+        self._save_state(
+            _WrittenTable(self._checksum, written.header, tuple(columns), image_keys, written_cells, last_edits)
+        )
+
+    def _drop_outdated_cells(
+        self, repository: Repository, edits: dict[str, dict[Key, str]]
+    ) -> dict[str, dict[Key, str]]:
+        """A table with new text that also reverts the whole last import is an old copy. Only its new text counts."""
+        new_edits: dict[str, dict[Key, str]] = defaultdict(dict)
+        for image_key, cells in edits.items():
+            earlier = {(c.key, c.value) for revision in repository.list_revisions(image_key) for c in revision.changes}
+            if new_cells := {key: text for key, text in cells.items() if text and (key, text) not in earlier}:
+                new_edits[image_key] = new_cells
+        reverted = {(image, key) for image in edits for key in edits[image] if key not in new_edits.get(image, ())}
+        if not (new_edits and self._written.last_edits and reverted.issuperset(self._written.last_edits)):
+            return edits
+        logging.getLogger(__name__).warning("%s: was edited in an outdated copy; the newer cells stay", self._path)
+        return new_edits
 
     def write_rows(self, header: Sequence[str], cases: Sequence[CaseRows]) -> None:
         """If a person has saved the table since `import_cells`, it stays until the next update."""
@@ -108,7 +131,11 @@ class UserTable:
         write_shared_file(self._directory, self._name, data, is_recognized=has_signature(self._directory, self._name))
         image_keys = {case.case_id: case.image_key for case in cases}
         cell_lists = {case_id: list(case_cells.items()) for case_id, case_cells in cells.items()}
-        self._save_state(_WrittenTable(hash_bytes(data), tuple(header), tuple(columns), image_keys, cell_lists))
+        self._save_state(
+            _WrittenTable(
+                hash_bytes(data), tuple(header), tuple(columns), image_keys, cell_lists, self._written.last_edits
+            )
+        )
 
     def _select_cells(self, case: CaseRows) -> dict[Key, str]:
         return {key: text for key, text in case.cells if key[1] == self._name and key[-1] in case.names}
