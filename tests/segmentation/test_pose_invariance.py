@@ -179,11 +179,14 @@ def test_volume_is_segmented_in_any_rotation(volume_segmenter, scans, transform_
     assert (prediction & ground_truth).sum() / (prediction | ground_truth).sum() > 0.75
 
 
-def test_volume_is_reflected_only_with_mirror_allow(volume_segmenter, scans, transform_case, compute_errors):
+def test_volume_of_the_other_side_is_reflected_unless_mirror_is_never(
+    volume_segmenter, scans, transform_case, compute_errors
+):
     case = transform_case(scans[0], np.diag([1.0, 1, -1]))
-    assert not volume_segmenter(case.image).pose.mirrored
-    allowed = replace_mirror_setting(volume_segmenter, "allow")(case.image)
-    assert allowed.pose.mirrored and compute_errors(allowed, case).mean() < 0.5
+    assert not replace_mirror_setting(volume_segmenter, "never")(case.image).pose.mirrored
+    for segmenter in (volume_segmenter, replace_mirror_setting(volume_segmenter, "allow")):
+        result = segmenter(case.image)
+        assert result.pose.mirrored and compute_errors(result, case).mean() < 0.5
 
 
 def test_result_is_independent_of_storage_axis_order(volume_segmenter, scans):

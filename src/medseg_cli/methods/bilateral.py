@@ -74,7 +74,8 @@ def _get_columns(image: Image, side: str) -> slice:
 
 def _crop_columns(image: Image, columns: slice) -> Image:
     pixels = np.ascontiguousarray(image.pixels[:, columns])
-    return Image(pixels, replace(image.grid, shape=pixels.shape))
+    orientation = image.orientation.select_image_side("right" if columns.start else "left")
+    return Image(pixels, replace(image.grid, shape=pixels.shape), orientation=orientation)
 
 
 def _crop_landmarks(landmarks: Landmarks | None, columns: slice, cropped: Image) -> Landmarks | None:

@@ -69,6 +69,15 @@ class AffineFitter:
         baselines = [replace(start, inverted=not start.inverted), self.flip_axes(start, (-2, -1))]
         return 1 - fit.energy / (float(np.mean([self.fit_once(image, other).energy for other in baselines])) or 1.0)
 
+    def compute_difference(
+        self, image: ImagePyramid, first: AffineInitialization, second: AffineInitialization
+    ) -> np.ndarray:
+        """The smoothed difference within the ROI between `image` in two poses."""
+        space, scale = self.space, self._solver.scale
+        difference = resample_image(image, first, space, scale) - resample_image(image, second, space, scale)
+        roi_weights = space.sample_field(space.roi_weights, space.build_grid_points(scale))
+        return gaussian_blur(difference.astype(np.float32), 3) * np.sqrt(roi_weights)
+
     def flip_axes(self, initialization: AffineInitialization, axes: tuple[int, ...] = (-1,)) -> AffineInitialization:
         """Reverse `axes` of the reference space; by default, left and right."""
         signs = np.ones(self.space.ndim)

@@ -10,6 +10,7 @@ import numpy as np
 
 from medseg_cli.core import affine
 from medseg_cli.core.image import Grid, Image
+from medseg_cli.core.patient import UNKNOWN_ORIENTATION, PatientOrientation
 from medseg_cli.core.settings.transfer import Mirror
 from medseg_cli.encoder.session import Encoder
 from medseg_cli.registration.affine_fit import ENERGY_TOLERANCE
@@ -41,6 +42,7 @@ class PoseEstimate:
     similarity: float
     tokens: Embedding | None = None  # in reference coordinates
     review_reason: str | None = None
+    orientation: PatientOrientation = UNKNOWN_ORIENTATION  # what the image stated
 
 
 def embed_template(encoder: Encoder, template: Image, space: ReferenceSpace) -> tuple[Embedding, Embedding]:

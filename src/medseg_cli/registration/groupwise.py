@@ -38,6 +38,7 @@ from medseg_cli.registration.model import (
 from medseg_cli.registration.projection import fit_principal_projection
 from medseg_cli.registration.reference_space import ReferenceSpace, get_annotated_keys
 from medseg_cli.registration.refinement import get_refinement_stages
+from medseg_cli.registration.symmetry import Symmetry, classify_symmetry
 from medseg_cli.registration.synthetic_deformations import generate_synthetic_deformations
 from medseg_cli.registration.template_conflicts import find_conflicts, get_part_names, remove_parts
 from medseg_cli.registration.typicality import compute_signature, compute_similarity_matrix
@@ -71,8 +72,9 @@ def register_groupwise(
     """Register `templates` and `images` to the most typical template. `images` below `MIN_SIMILARITY` are excluded."""
     encoder = find_encoder(settings.encoder) if templates[0].image.grid.ndim == 2 else None
     templates = _order_templates(templates, encoder, map)
-    digests, members, embedding_model = _initialize_members(templates, images, settings.pose.mirror, encoder, map)
-    space, template_count = members[0].space, len(templates)
+    space, template_count, mirror = ReferenceSpace.from_templates(templates), len(templates), settings.pose.mirror
+    symmetry = classify_symmetry(templates[0], space)
+    digests, members, embedding_model = _initialize_members(templates, images, space, mirror, symmetry, encoder, map)
     counts = get_intermediate_counts(space.ndim, encoder is not None)
 
     synthetic = _synthesize_images(members[0], max(counts.minimum + 1 - len(members), 0), map)
@@ -116,6 +118,7 @@ def register_groupwise(
         means,
         tuple(_store_intermediate(descriptors[k], estimates[k]) for k in range(1, template_count)),
         embedding_model,
+        symmetry,
     )
     return GroupwiseRegistration(model, templates, disputed_names, digests, [m.image for m in members], results)
 
@@ -139,12 +142,18 @@ def _order_templates(templates: Sequence[Template], encoder: Encoder | None, map
 
 
 def _initialize_members(
-    templates: Sequence[Template], images: Iterable[Image], mirror: Mirror, encoder: Encoder | None, map: MapFunction
+    templates: Sequence[Template],
+    images: Iterable[Image],
+    space: ReferenceSpace,
+    mirror: Mirror,
+    symmetry: Symmetry,
+    encoder: Encoder | None,
+    map: MapFunction,
 ) -> tuple[list[str], list[InitializedImage], EmbeddingModel | None]:
     """The digests and initializations of the templates and the accepted `images`, and the preliminary model."""
-    space, reference = ReferenceSpace.from_templates(templates), templates[0].image
+    reference = templates[0].image
     embeddings = embed_template(encoder, reference, space) if encoder else None
-    initializer = Initializer(space, reference, mirror, encoder, embeddings)
+    initializer = Initializer(space, reference, mirror, symmetry, encoder, embeddings)
     template_digests = {template.image.digest for template in templates}
 
     def estimate_pose(image: Image) -> tuple[str, ImagePyramid, PoseEstimate]:

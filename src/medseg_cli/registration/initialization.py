@@ -9,6 +9,7 @@ from medseg_cli.core.image import Image
 from medseg_cli.core.result import Pose
 from medseg_cli.core.settings.transfer import Mirror
 from medseg_cli.encoder.session import Encoder
+from medseg_cli.registration.affine_fit import AffineFit
 from medseg_cli.registration.consensus import (
     DisplacementEstimate,
     ImageDescriptors,
@@ -22,6 +23,8 @@ from medseg_cli.registration.model import RegistrationResult
 from medseg_cli.registration.pose_search import PoseSearch, build_polarities
 from medseg_cli.registration.projection import Projection
 from medseg_cli.registration.reference_space import ReferenceSpace
+from medseg_cli.registration.side import SideResolver, resolve_volume_side
+from medseg_cli.registration.symmetry import Symmetry
 
 TEMPLATE_WEIGHT = 2.0  # the consensus weight of a template; other intermediate images have at most 1
 MAX_SIMILARITY = 2.0
@@ -63,6 +66,7 @@ class InitializedImage:
             self.pose_estimate.similarity,
             embedding_residual,
             self.pose_estimate.review_reason,
+            self.pose_estimate.orientation,
         )
 
 
@@ -74,6 +78,7 @@ class Initializer:
         space: ReferenceSpace,
         template: Image,
         mirror: Mirror,
+        symmetry: Symmetry,
         encoder: Encoder | None = None,
         embeddings: tuple[Embedding, Embedding] | None = None,
     ) -> None:
@@ -83,17 +88,27 @@ class Initializer:
             encoder and embeddings and EmbeddingPoseSearch(encoder, self._search, *embeddings, mirror)
         )
         tokens = embeddings[1] if embeddings else None
-        self.template_pose = PoseEstimate(AffineInitialization(space.to_template), MAX_SIMILARITY, tokens)
+        self._laterality = template.orientation.laterality
+        self._side_resolver = SideResolver(self._search, template.orientation, symmetry, self._evaluate_pose)
+        identity = AffineInitialization(space.to_template)
+        self.template_pose = PoseEstimate(identity, MAX_SIMILARITY, tokens, orientation=template.orientation)
 
     def estimate_pose(self, image: Image, pyramid: ImagePyramid) -> PoseEstimate:
         """Search all poses. `pyramid` holds `image`, in the axis order that the result refers to."""
-        if search := self._embedding_search:
-            overview = embed_image(search.encoder, image).change_coordinates(
-                pyramid.grid.get_index_transform(image.grid)
-            )
-            return search.estimate_pose(pyramid, overview)
-        fit = self._search.fit_image(pyramid)
-        return PoseEstimate(fit.initialization, self._search.fitter.compute_relative_margin(pyramid, fit))
+        if self.space.ndim == 3:
+            lateralities = self._laterality, image.orientation.laterality
+            fit, reason = resolve_volume_side(self._search, pyramid, lateralities)
+            estimate = replace(self._measure_fit(pyramid, fit), review_reason=reason)
+        else:
+            if search := self._embedding_search:
+                to_image = pyramid.grid.get_index_transform(image.grid)
+                estimate = search.estimate_pose(
+                    pyramid, embed_image(search.encoder, image).change_coordinates(to_image)
+                )
+            else:
+                estimate = self._measure_fit(pyramid, self._search.fit_image(pyramid))
+            estimate = self._side_resolver.resolve_side(pyramid, image.orientation, estimate)
+        return replace(estimate, orientation=image.orientation)
 
     def adopt_pose(self, pyramid: ImagePyramid, candidates: list[np.ndarray]) -> PoseEstimate:
         """The best of the affine maps `candidates`, in the better polarity."""
@@ -102,6 +117,14 @@ class Initializer:
         )[0]
         if self._embedding_search:
             return self._embedding_search.evaluate_pose(pyramid, fit.initialization)
+        return self._measure_fit(pyramid, fit)
+
+    def _evaluate_pose(self, pyramid: ImagePyramid, initialization: AffineInitialization) -> PoseEstimate:
+        if self._embedding_search:
+            return self._embedding_search.evaluate_pose(pyramid, initialization)
+        return self._measure_fit(pyramid, self._search.fitter.fit_once(pyramid, initialization))
+
+    def _measure_fit(self, pyramid: ImagePyramid, fit: AffineFit) -> PoseEstimate:
         return PoseEstimate(fit.initialization, self._search.fitter.compute_relative_margin(pyramid, fit))
 
     def build_similarity_candidates(

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from medseg_cli.core.patient import UNKNOWN_ORIENTATION, PatientOrientation
 from medseg_cli.core.result import Pose
 from medseg_cli.core.warp import Warp
 from medseg_cli.registration.consensus import DisplacementEstimate
@@ -11,6 +12,7 @@ from medseg_cli.registration.embedding import Embedding
 from medseg_cli.registration.image_pyramid import AffineInitialization
 from medseg_cli.registration.projection import Projection
 from medseg_cli.registration.reference_space import ReferenceSpace
+from medseg_cli.registration.symmetry import Symmetry
 
 MIN_SIMILARITY = 0.45  # an image with a lower `similarity` is taken to show other anatomy
 
@@ -28,6 +30,7 @@ class RegistrationResult:
     similarity: float  # to the reference template, from about 0 to 2
     embedding_residual: np.ndarray | None = None  # the cosine distance from the cohort's mean embedding
     review_reason: str | None = None  # an ambiguity of the pose
+    orientation: PatientOrientation = UNKNOWN_ORIENTATION  # what the image stated, on which the pose depends
 
     @property
     def reference_to_image(self) -> Warp:
@@ -86,3 +89,4 @@ class RegistrationModel:
     cohort_means: list[CohortMean]  # per refinement stage
     templates: tuple[IntermediateImage, ...] = ()  # besides the reference template
     embedding_model: EmbeddingModel | None = None  # None for a model of gradient descriptors alone
+    symmetry: Symmetry = "unknown"

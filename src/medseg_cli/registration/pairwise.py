@@ -53,7 +53,9 @@ class PairwiseRegistration:
         self._model, self._arguments, learned = model, (model, template, settings), model.embedding_model
         encoder = require_encoder(learned.encoder_name, settings.encoder) if learned else None
         embeddings = (learned.template_overview, learned.template_region) if learned else None
-        self._initializer = Initializer(model.space, template, settings.pose.mirror, encoder, embeddings)
+        self._initializer = Initializer(
+            model.space, template, settings.pose.mirror, model.symmetry, encoder, embeddings
+        )
         self._principal = learned.principal if learned else None
         self._template = self._initializer.initialize_template(self._principal)
         self._describe = lru_cache(_CACHED_INTERMEDIATE_COUNT)(partial(_describe_intermediate, model.space))

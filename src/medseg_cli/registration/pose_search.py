@@ -24,17 +24,17 @@ class PoseSearch:
     """Estimates the affine map from the reference space to an image."""
 
     def __init__(self, space: ReferenceSpace, template: ImagePyramid, mirror: Mirror) -> None:
-        self._space, self.template_grid, self._mirror = space, template.grid, mirror
+        self._space, self.template_grid, self.mirror = space, template.grid, mirror
+        self.template = template
         self.fitter, self.reflection_test = AffineFitter(space, template), ReflectionTest(space, template)
-        self.allow_reflection = mirror == "allow" or (
-            mirror == "auto" and space.ndim == 2 and not self.reflection_test.is_template_symmetric
-        )
+        self.is_template_symmetric = space.ndim == 2 and self.reflection_test.is_template_symmetric
+        self.allow_reflection = mirror == "allow" or (mirror == "auto" and not self.is_template_symmetric)
         self._proposer = PoseProposer(space, template, self.allow_reflection)
 
     def fit_image(self, image: ImagePyramid) -> AffineFit:
         """The best fit over all poses. With `mirror="auto"`, a reflected fit must pass the reflection test."""
         fit = self.search_poses(image, self.allow_reflection)
-        if self._mirror != "auto" or not self.compute_pose(fit.initialization, image.grid).mirrored:
+        if self.mirror != "auto" or not self.compute_pose(fit.initialization, image.grid).mirrored:
             return fit
         unreflected = self.search_poses(image, allow_reflection=False)
         return fit if self.reflection_test.accept_reflection(image, fit, unreflected) else unreflected

@@ -38,7 +38,7 @@ class ReflectionTest:
         alternative_energy = min(self._fit_globally(image, unreflected).energy, flipped.energy)
         global_ratio = alternative_energy / (global_fit.energy + ENERGY_TOLERANCE)
         roi_ratio = unreflected.cost / (reflected.cost + ENERGY_TOLERANCE)
-        consistency_ratio = self._measure_consistency(image, reflected) / self._measure_consistency(image, unreflected)
+        consistency_ratio = self.measure_consistency(image, reflected) / self.measure_consistency(image, unreflected)
         evidence = global_ratio * roi_ratio * consistency_ratio**CONSISTENCY_EXPONENT
         return global_ratio > REFLECTION_PENALTY and evidence > MIN_EVIDENCE
 
@@ -47,7 +47,7 @@ class ReflectionTest:
         to_image = fit.initialization.to_image @ np.linalg.inv(self._space.to_template) @ fitter.space.to_template
         return fitter.fit_twice(image, replace(fit.initialization, to_image=to_image))
 
-    def _measure_consistency(self, image: ImagePyramid, fit: AffineFit) -> float:
+    def measure_consistency(self, image: ImagePyramid, fit: AffineFit) -> float:
         """The inverse consistency of a fine flow from the template, which resolves more detail than `fit`."""
         space = self._space
         descriptors = ImageDescriptors.from_image(image, fit.initialization, space)

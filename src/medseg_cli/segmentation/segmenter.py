@@ -55,6 +55,8 @@ class Segmenter:
         atlas, pyramid, known_points = self.atlas, ImagePyramid(image), self._order_hints(hints)
         is_guided = start or known_points is not None
         index = atlas.digests.index(image.digest) if not is_guided and image.digest in atlas.digests else None
+        if index is not None and atlas.registrations[index].orientation != image.orientation:
+            index = None
         if index is None:
             registration = self._register(image, start, self._build_constraints(known_points), pyramid)
         else:

@@ -11,7 +11,7 @@ Optimiser = Literal["bp-liu", "bp-m", "bp-s", "expansion", "swap", "trw-s"]
 
 
 class PoseSettings(Section, frozen=True):
-    """`mirror = "auto"` considers mirroring for 2D images only, and never for symmetric anatomy."""
+    """`mirror = "auto"` mirrors an image on clear evidence from its header or its content."""
 
     mirror: Mirror = "auto"
 

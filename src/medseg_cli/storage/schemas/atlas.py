@@ -23,7 +23,7 @@ from medseg_cli.segmentation.landmark_refinement import LandmarkRefiner
 from medseg_cli.segmentation.model import Atlas, LabelModel
 from medseg_cli.segmentation.perceptron import Perceptron
 from medseg_cli.storage.codecs import ARRAY, BOOL, FLOAT, INT, STRING, Items, Member, Record, Tree, make_optional
-from medseg_cli.storage.schemas.common import POSE, TEMPLATE
+from medseg_cli.storage.schemas.common import ORIENTATION, POSE, TEMPLATE
 from medseg_cli.storage.versions import Schema, apply_steps, rename_members
 
 
@@ -68,6 +68,7 @@ REGISTRATION_MODEL = Record(
     cohort_means=Items(Record(CohortMean, descriptor_pyramid=Items(ARRAY, list), control_points=ARRAY), list),
     templates=Member(Items(INTERMEDIATE), default=()),
     embedding_model=make_optional(EMBEDDING_MODEL),
+    symmetry=Member(STRING, default="unknown"),
 )
 REGISTRATION_RESULT = Record(
     RegistrationResult,
@@ -80,6 +81,7 @@ REGISTRATION_RESULT = Record(
     similarity=FLOAT,
     embedding_residual=make_optional(ARRAY),
     review_reason=make_optional(STRING),
+    orientation=ORIENTATION,
 )
 LABEL_MODEL = Record(
     LabelModel,
