@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from scipy import ndimage
 from scipy.spatial.transform import Rotation
 
 from medseg_cli.core import affine
@@ -243,3 +244,15 @@ def test_cobb_angle_is_between_most_tilted_endplates():
 )
 def test_built_in_definitions_give_exact_values(name, parts, expected):
     assert list(get_values(load_definitions(name).text, **parts).values()) == pytest.approx(expected)
+
+
+def test_ctr_is_the_same_after_a_quarter_turn_and_blank_in_an_oblique_image():
+    ids = np.zeros((100, 100), np.uint8)
+    ids[30:70, 20:45], ids[30:70, 55:80], ids[60:70, 40:64] = 1, 2, 3
+
+    def measure_ctr(array):
+        annotation = Annotation(LabelMap(np.ascontiguousarray(array), {1: "right_lung", 2: "left_lung", 3: "heart"}))
+        return evaluate_definitions(load_definitions("ctr"), annotation, Grid.from_shape(array.shape))["CTR"]
+
+    assert [measure_ctr(np.rot90(ids, turns)).value for turns in range(4)] == pytest.approx([0.4] * 4)
+    assert "off the image's axes" in measure_ctr(ndimage.rotate(ids, 40, order=0)).reason

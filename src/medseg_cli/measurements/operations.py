@@ -13,6 +13,8 @@ from medseg_cli.measurements.pixel_set import PixelSet, unite_pixel_sets
 Kind = Literal["region", "point", "line", "measurement"]
 Polylines = tuple[np.ndarray, ...]  # what the report draws for a value
 
+MAX_AXIS_DEVIATION_DEGREES = 20.0  # the centroids of upright lungs deviate by up to 10
+
 
 @dataclass(frozen=True, eq=False)
 class Point:
@@ -78,6 +80,16 @@ def find_axis(region: PixelSet, towards: Point | None = None) -> Line:
     if towards and (towards.position - centroid) @ direction < 0:
         direction = -direction
     return Line(centroid, direction, (_build_extent_segment(region, direction),))
+
+
+def find_image_axis(first: PixelSet, second: PixelSet) -> Line:
+    """The axis of the image that leads from `first` to `second`. It is undefined in an oblique image."""
+    origin = first.points.mean(axis=0)
+    direction = geometry.normalize_vector(second.points.mean(axis=0) - origin)
+    axis = np.sign(direction) * (np.arange(len(direction)) == np.abs(direction).argmax())
+    if (angle := geometry.compute_angle(direction, axis)) > MAX_AXIS_DEVIATION_DEGREES:
+        raise UndefinedError(f"{first.name} and {second.name} lie {angle:.0f} degrees off the image's axes")
+    return Line(origin, axis)
 
 
 def find_perpendicular(line: Line, point: Point) -> Line:
@@ -207,6 +219,7 @@ OPERATIONS: dict[Kind, dict[str, Operation]] = {
     "line": {
         "through": Operation(connect_points, (_TWO_POINTS,)),
         "axis": Operation(find_axis, options={"towards": "point"}),
+        "image_axis": Operation(find_image_axis, (("region", "region"),)),
         "perpendicular": Operation(find_perpendicular, (("line", "point"),)),
     },
     "measurement": {
