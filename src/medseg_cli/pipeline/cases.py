@@ -24,11 +24,11 @@ def find_inputs(images: Sequence[Path], output: Path, other_inputs: Iterable[Pat
 
 
 def collect_summaries(outcomes: Iterable[tuple[Source, CaseSummary | Failure]]) -> list[CaseSummary]:
-    """Return the summaries by case id. The message of a failure names its file."""
+    """Return the summaries by case id. The message of a failure starts with its file's path."""
     summaries = []
     for source, outcome in outcomes:
         if isinstance(outcome, Failure):
-            prefix = "" if str(source.path) in outcome.message else f"{source.path}: "
+            prefix = "" if outcome.message.startswith(str(source.path)) else f"{source.path}: "
             outcome = CaseSummary(source.stem, "failed", message=prefix + outcome.message)
         _log.info("%s: %s", source.stem, outcome.status)
         summaries.append(outcome)

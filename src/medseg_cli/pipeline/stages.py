@@ -2,13 +2,14 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any, Protocol
 
 from medseg_cli.core.errors import InputError, UsageError
 from medseg_cli.core.image import Image
+from medseg_cli.core.redaction import remove_directories
 from medseg_cli.core.review import CaseSummary
 from medseg_cli.io.cases import Source
 from medseg_cli.io.images import read_image
@@ -54,7 +55,8 @@ def run_stage(stage: Stage[Any], sources: Sequence[Source], output: Path, worker
         earlier_ids = {path.stem for path in output.glob("[!.]*.h5")} - {source.stem for source in sources}
         earlier = [CaseSummary(case_id, "ok") for case_id in earlier_ids if load_details(output, case_id)]
         if not (output / "report.html").exists() or has_signature(output, "report.html"):
-            write_report(output, command, [*summaries, *earlier])
+            redacted = [replace(summary, message=remove_directories(summary.message)) for summary in summaries]
+            write_report(output, command, [*redacted, *earlier])
     return summaries
 
 

@@ -9,6 +9,7 @@ import msgspec
 from medseg_cli import __version__
 from medseg_cli.core import atomic
 from medseg_cli.core.digest import compute_digest
+from medseg_cli.core.redaction import remove_directories
 from medseg_cli.core.result import Result
 from medseg_cli.experiments.analysis import Analysis
 from medseg_cli.experiments.plan import Condition, Plan, Split
@@ -54,7 +55,7 @@ def run_sweep(
     provenance = hdf5.Provenance(conditions[0].settings, {"set": job.set_digest})
     with acquire_lock(output_directory, "sweep"):
         hdf5.save_file(output_directory / "sweep.h5", "sweep", sweep, provenance)
-        _write_analysis(output_directory, Analysis(sweep), messages)
+        _write_analysis(output_directory, Analysis(sweep), list(map(remove_directories, messages)))
     return messages
 
 

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from medseg_cli.core import atomic
 from medseg_cli.core.errors import InputError
+from medseg_cli.core.redaction import remove_directories
 from medseg_cli.io import tables
 from medseg_cli.metrics.scores import CaseScore, Scores, collect_agreements
 from medseg_cli.reporting import formatting
@@ -78,7 +79,8 @@ def append_history(path: Path, result: Path, truth: Path, summary: Mapping[str, 
     """Append one run to a CSV file, under a lock. `message` is empty unless the run failed."""
     time = datetime.now().astimezone().isoformat(timespec="seconds")
     values = (round(summary[name], 6) if name in summary else None for name in _HISTORY_METRICS)
-    row = (time, str(result), str(truth), "failed" if message else "ok", *values, message)
+    message = remove_directories(message, result, truth, result.parent, truth.parent)
+    row = (time, result.name or ".", truth.name or ".", "failed" if message else "ok", *values, message)
     header, line = tables.format_table(_HISTORY_HEADER, [row]).encode(errors="replace").split(b"\n", 1)
     path.parent.mkdir(parents=True, exist_ok=True)
     with path.open("a+b") as file:

@@ -17,7 +17,7 @@ from medseg_cli.core.image import Image
 from medseg_cli.core.limits import wrap_read_errors
 from medseg_cli.core.result import Result
 from medseg_cli.core.review import CaseSummary, ReviewState
-from medseg_cli.core.settings import Settings
+from medseg_cli.core.settings import Settings, remove_paths
 from medseg_cli.core.settings.load import format_assignments
 from medseg_cli.exports.case import ExportCase
 from medseg_cli.history import actions
@@ -267,7 +267,8 @@ class ResultStore:
         return [entry.summary for entry in entries]
 
     def _write_public_run(self, run: RunRecord) -> None:
-        data = msgspec.json.format(msgspec.json.encode(replace(run, arguments=(), model_path=None)))
+        run = replace(run, settings=remove_paths(run.settings), arguments=(), model_path=None)
+        data = msgspec.json.format(msgspec.json.encode(run))
         if not (path := self.directory / RUN_FILE).exists() or path.read_bytes() != data:
             atomic.write_bytes(path, data)
 

@@ -17,6 +17,7 @@ from medseg_cli import __version__
 from medseg_cli.core import atomic
 from medseg_cli.core.errors import InputError, UsageError
 from medseg_cli.core.limits import wrap_read_errors
+from medseg_cli.core.settings import Settings, remove_paths
 from medseg_cli.storage.codecs import Tree
 from medseg_cli.storage.versions import Schema
 
@@ -33,6 +34,10 @@ class Provenance:
 
     settings: Any
     inputs: dict[str, str]
+
+    def __post_init__(self) -> None:
+        if isinstance(self.settings, Settings):
+            object.__setattr__(self, "settings", remove_paths(self.settings))
 
 
 def get_schema(kind: str) -> Schema:

@@ -23,6 +23,11 @@ class Settings(Section, frozen=True):
     sam: SamSettings = SamSettings()
 
 
+def remove_paths(settings: Settings) -> Settings:
+    """Return the settings that output files record. The location of the weights affects no result."""
+    return replace(settings, encoder=replace(settings.encoder, directory=""))
+
+
 def select_settings(settings: Settings, *keys: str) -> Settings:
     """Keep `preset` and the tables or dotted keys in `keys`, and reset all other settings to their defaults.
 
