@@ -81,7 +81,7 @@ def define_option(*, required: bool = False) -> Decorator:
 spacing_option = click.option(
     "--spacing",
     metavar="MM|TABLE.csv",
-    help="The pixel size of images that store none: 0.2, 0.2x0.3, or a table with the columns case,spacing.",
+    help="The pixel size of images that store none: 0.2 or 0.2x0.3. A table of case,spacing overrides the files.",
 )
 
 
@@ -119,7 +119,7 @@ mirror_option = setting_option(
     "--mirror",
     key="pose.mirror",
     type=click.Choice(["auto", "allow", "never"]),
-    help="Whether an image may be a mirror image. auto: 2D only, and only on clear evidence.",
+    help="Whether an image may be a mirror image. auto: on clear evidence from its header or its content.",
 )
 sam_option = click.option(
     "--sam", type=PATH, metavar="MODEL.h5", help="Start from the spline through the landmarks that this model locates."
@@ -143,7 +143,7 @@ _SHARED_OPTIONS = (
     _context_option(
         "-j", "--jobs", key="jobs", type=click.IntRange(1), metavar="N", help="Parallel cases. Default: CPU count."
     ),
-    _context_option("-q", "--quiet", key="quiet", is_flag=True, help="Print only results and errors."),
+    _context_option("-q", "--quiet", key="quiet", is_flag=True, help="Print only results, errors and warnings."),
     _context_option("-v", "--verbose", key="verbose", is_flag=True, help="Log each step."),
 )
 
@@ -159,11 +159,18 @@ def _parse_shared_options(values: dict[str, Any]) -> Options:
     handler = logging.StreamHandler()
     handler.setFormatter(logging.Formatter("medseg: %(message)s"))
     _log.handlers = [handler]
-    _log.setLevel(logging.ERROR if quiet else logging.DEBUG if verbose else logging.WARNING)
+    if quiet:
+        handler.addFilter(_is_shown_when_quiet)
+    _log.setLevel(logging.DEBUG if verbose and not quiet else logging.WARNING)
     workers = Workers(
         values["jobs"] or os.process_cpu_count() or 1, values.get("scheduler"), sys.stderr.isatty() and not quiet
     )
     return Options(_parse_settings(values), workers, verbose)
+
+
+def _is_shown_when_quiet(record: logging.LogRecord) -> bool:
+    """The command line's own warnings are notices. Those of the lower layers report an effect on the results."""
+    return record.levelno >= logging.ERROR or not (record.name == _log.name or record.name.startswith("medseg_cli.cli"))
 
 
 def _parse_settings(values: dict[str, Any]) -> Settings:

@@ -5,6 +5,10 @@ class InputError(Exception):
     """An input is invalid. The message names the file, the value and the remedy."""
 
 
+class EncoderError(InputError):
+    """The encoder's weights are unavailable. It stops the whole run, because no case is at fault."""
+
+
 class UsageError(Exception):
     """The arguments or settings are invalid, independently of the content of the inputs."""
 

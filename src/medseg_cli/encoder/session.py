@@ -1,17 +1,17 @@
 """Inference with the encoder."""
 
-import logging
+import threading
 from functools import cache
 from typing import Any
 
 import numpy as np
 
-from medseg_cli.core.errors import InputError, format_error
+from medseg_cli.core.errors import EncoderError, InputError, format_error
 from medseg_cli.core.settings.transfer import EncoderSettings
 from medseg_cli.encoder.architecture import ENCODER_NAME, PATCH_SIZE
 from medseg_cli.encoder.weights import open_session, prepare_graph_file
 
-_log = logging.getLogger(__name__)
+_open_lock = threading.Lock()  # concurrent cases download and convert the weights once
 
 
 class Encoder:
@@ -30,30 +30,27 @@ class Encoder:
         return tokens[0, 1:].reshape(*np.floor_divide(pixels.shape, PATCH_SIZE), -1).astype(np.float16)
 
 
-@cache
+_create_encoder = cache(Encoder)
+
+
 def find_encoder(settings: EncoderSettings) -> Encoder | None:
-    """The encoder, or None if it is disabled or, with one warning, if its weights are unavailable."""
-    try:
-        return _open_encoder(settings.directory) if settings.enabled else None
-    except OSError as error:
-        _log.warning(
-            "%s; continuing with gradient features, which are less accurate (see encoder.directory)",
-            format_error(error),
-        )
-        return None
+    """The encoder, or None if it is disabled. Raise `EncoderError` if its weights are unavailable."""
+    return _open_encoder(settings.directory) if settings.enabled else None
 
 
 def require_encoder(encoder_name: str, settings: EncoderSettings) -> Encoder:
     """The encoder that a saved model names."""
     if encoder_name != ENCODER_NAME or not settings.enabled:
         raise InputError(f"the model needs the encoder {encoder_name}; set encoder.enabled=true, or fit it again")
-    try:
-        return _open_encoder(settings.directory)
-    except OSError as error:
-        message = f"the model needs the encoder {encoder_name}, but {format_error(error)}; set encoder.directory"
-        raise InputError(message) from error
+    return _open_encoder(settings.directory)
 
 
-@cache
 def _open_encoder(weights_directory: str) -> Encoder:
-    return Encoder(weights_directory)
+    with _open_lock:
+        try:
+            return _create_encoder(weights_directory)
+        except OSError as error:
+            raise EncoderError(
+                f"the method needs the encoder {ENCODER_NAME}, but {format_error(error)}; "
+                "set encoder.directory to its weights, or fit a less accurate model with encoder.enabled=false"
+            ) from error

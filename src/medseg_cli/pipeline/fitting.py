@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
@@ -73,7 +74,6 @@ def fit_or_load_model(
         return _fit_unsaved_model(method, templates)
     path, ndim = directory / MODEL_FILE, templates[0].image.grid.ndim
     encoder = find_encoder(method.model_settings.encoder) if ndim == 2 else None
-    # A model that was fitted while the encoder was unavailable is replaced once it is available.
     inputs = {
         "templates": hash_templates(sorted(templates, key=lambda template: template.image.digest)),
         "features": ENCODER_NAME if encoder else "gradients",
@@ -86,6 +86,8 @@ def fit_or_load_model(
         candidates = _read_candidates(sources, ndim, method.cohort_size, workers)
         cohort = select_cohort(((candidate.image_digest, candidate) for candidate in candidates), method.cohort_size)
         if len(cohort) >= min_cohort_size:
+            if encoder and _is_fallback_model(path):
+                _log.warning("%s: was fitted without the encoder's weights; all cases are updated with them", path)
             _log.info("learning from %d annotated and %d other images", len(templates), len(cohort))
             embeddings = (
                 _embed_on_cluster(encoder, list(cohort.values()), workers) if encoder and workers.scheduler else {}
@@ -113,6 +115,14 @@ def _get_min_cohort_size(path: Path, inputs: dict[str, str], method: Method[Any]
         return 0
     provenance = hdf5.Provenance(method.model_settings, inputs | {"cohort": cohort})
     return max(1, 2 * len(cohort.split())) if hdf5.is_current(path, provenance) else 0
+
+
+def _is_fallback_model(path: Path) -> bool:
+    """Whether version 0.2 fitted the 2D model on gradients although its settings enabled the encoder."""
+    with suppress(InputError, KeyError):
+        provenance = hdf5.read_provenance(path)
+        return provenance.inputs["features"] == "gradients" and provenance.settings["encoder"]["enabled"]
+    return False
 
 
 def _embed_on_cluster(encoder: Encoder, cohort: Sequence[_Candidate], workers: Workers) -> dict[str, np.ndarray]:

@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Protocol
 
-from medseg_cli.core.errors import InputError, UsageError
+from medseg_cli.core.errors import EncoderError, InputError, UsageError
 from medseg_cli.core.image import Image
 from medseg_cli.core.redaction import remove_directories
 from medseg_cli.core.review import CaseSummary
@@ -102,7 +102,7 @@ class _StageJob:
         path = self.directory / f"{source.stem}.h5"
         try:
             yield path
-        except InputError:
-            if try_hash_files(source):
+        except InputError as error:
+            if not isinstance(error, EncoderError) and try_hash_files(source):
                 path.unlink(missing_ok=True)
             raise

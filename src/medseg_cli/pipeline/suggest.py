@@ -44,6 +44,8 @@ def suggest_images(
     if not digests:
         raise InputError("no image is both readable and not yet annotated")
     ndim = annotated[0].grid.ndim if annotated else max(Counter(ndims.values()).items(), key=lambda item: item[::-1])[0]
+    if skipped_count := sum(value != ndim for value in ndims.values()):
+        _log.warning("%d images are not %dD; skipped", skipped_count, ndim)
     distinct = {digests[source]: source for source in sorted(digests, key=str, reverse=True) if ndims[source] == ndim}
     candidates = [distinct[digest] for digest in sorted(distinct)]
     # Half of a sample is the least confident cases, and the remainder is arbitrary.

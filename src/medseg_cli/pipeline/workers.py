@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from medseg_cli.core.errors import InputError, UsageError, format_error
+from medseg_cli.core.errors import EncoderError, InputError, UsageError, format_error
 from medseg_cli.pipeline import child
 
 _log = logging.getLogger(__name__)
@@ -32,7 +32,7 @@ class Workers:
         """Yield each item with its value, in order of completion. An exception or a crash fails only its item.
 
         After a crash, each item that was in progress is retried in isolation. That identifies the cause, and also
-        completes items that fit in memory only one at a time.
+        completes items that fit in memory only one at a time. An `EncoderError` is raised in the caller.
         """
         if not items:
             return
@@ -41,6 +41,8 @@ class Workers:
             self.open_progress_bar(len(items), label) as advance,
         ):
             for index, value in _run_with_retries(backend, dict(enumerate(items))):
+                if isinstance(value, EncoderError):
+                    raise value
                 advance()
                 yield items[index], value
 
@@ -95,9 +97,11 @@ def _run_with_retries(backend: child.Backend, pending: dict[int, Any]) -> Iterat
                     yield from _run_with_retries(backend, {index: pending.pop(index)})
 
 
-def _call_guarded[Item, Value](function: Callable[[Item], Value], item: Item) -> Value | Failure:
+def _call_guarded[Item, Value](function: Callable[[Item], Value], item: Item) -> Value | Failure | EncoderError:
     try:
         return function(item)
+    except EncoderError as error:
+        return error
     except Exception as error:
         if not isinstance(error, InputError | UsageError):
             _log.debug("%s", item, exc_info=error)
