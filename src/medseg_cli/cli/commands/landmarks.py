@@ -41,6 +41,8 @@ def landmarks(
     shape model, and `medseg sam train` takes OUT as its atlas.
     """
     shared.check_unused_settings(options.settings)
+    if points and any(click.get_current_context().meta[f"setting:landmarks.{key}"] for key in ("count", "start")):
+        raise click.UsageError("--points supplies the landmarks: omit --count and --start.")
 
     from medseg_cli.pipeline.cases import find_inputs
     from medseg_cli.pipeline.landmarks import run_landmarks
