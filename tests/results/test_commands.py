@@ -1,13 +1,17 @@
 """`transfer`, `accept` and `reject` on the command line, with the stand-in method."""
 
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import PIL.Image
 import pytest
 
+from medseg_cli.core.image import Image
+from medseg_cli.core.patient import PatientOrientation
 from medseg_cli.core.settings.load import load_settings
 from medseg_cli.io.atlas import read_atlas
+from medseg_cli.io.images import encode_image
 from medseg_cli.pipeline.templates import AtlasInputs
 
 TRANSFER = ("transfer", "--atlas", "atlas", "scans", "-o", "results")
@@ -132,3 +136,20 @@ def test_bilateral_image_gives_two_independent_cases_on_the_whole_grid(medseg, s
     template = AtlasInputs([study.results]).load_templates()[0]
     assert template.image.grid.shape == template.labels.ids.shape == (16, 22)
     assert template.landmarks.points[0].tolist() == [4, 2]
+
+
+@pytest.mark.parametrize(
+    ("statement", "flags", "expected"),
+    [
+        (PatientOrientation("", "right"), (), ["right"]),
+        (PatientOrientation("FL"), (), [""]),
+        (PatientOrientation("FL"), ("--bilateral",), ["right", "left"]),
+    ],
+)
+def test_summary_gives_the_side_of_the_patient_where_it_is_known(medseg, study, statement, flags, expected):
+    pixels = np.hstack([np.array(PIL.Image.open(f"scans/{name}.png")) for name in "ab"])
+    suffix, data = encode_image(replace(Image.from_pixels(pixels), orientation=statement))
+    (study.directory / f"stated{suffix}").write_bytes(data)
+    shutil.rmtree("results")
+    medseg("transfer", "--atlas", "atlas", f"stated{suffix}", *flags, "-o", "results")
+    assert [row["patient_side"] for row in study.read_summary().values()] == expected

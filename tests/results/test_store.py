@@ -42,12 +42,12 @@ def add_column(path, title, first_cell):
 
 def test_tables_have_the_documented_columns(study):
     assert (study.results / "summary.csv").read_text().splitlines()[:2] == [
-        "case,status,confidence,turn_degrees,scale,mirrored,inverted,message,review_state,source",
-        f"a,ok,0.75,90.0,1.5,1,0,,,{study.directory.resolve()}/scans/a.png",
+        "case,status,confidence,turn_degrees,scale,mirrored,inverted,message,review_state,source,patient_side",
+        "a,ok,0.75,90.0,1.5,1,0,,,a.png,",
     ]
     assert (study.results / "measurements.csv").read_text().splitlines()[:2] == [
-        "case,id,name,unit,area,length,centroid_x,centroid_y,confidence,truncated",
-        "a,1,bone,px,32.0,8.0,6.5,5.5,0.75,0",
+        "case,id,name,unit,area,length,centroid_x,centroid_y,confidence,truncated,calibration",
+        "a,1,bone,px,32.0,8.0,6.5,5.5,0.75,0,none",
     ]
     assert study.read_table("landmarks/a.csv")[0] == {"name": "top", "x": "3.0", "y": "4.0", "confidence": "0.75"}
 

@@ -39,6 +39,7 @@ def check_work_is_whole(case_ids):
     expected = {row["case"]: row["review_state"] for row in read_rows(FIXTURES / "results", "summary.csv")}
     actual = {row["case"]: row["review_state"] for row in read_rows("results", "summary.csv")}
     assert actual == expected | {"unseen-edit": "corrected"}
+    assert "/study/" not in Path("results/summary.csv").read_text()
     for case_id in case_ids(actual):
         assert read_annotation("results", case_id) == read_annotation(FIXTURES / "results", case_id), case_id
     for name, title in ADDED_COLUMNS.items():

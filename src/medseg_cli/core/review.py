@@ -26,10 +26,11 @@ class CaseSummary:
     pose: Pose | None = None
     message: str = ""
     review_state: ReviewState = ""
-    source: str = ""  # the absolute path of the image
+    source: str = ""  # the absolute path of the image; output files hold only its name
     edited_files: tuple[str, ...] = ()  # output files that the user has modified
     revision: str = ""  # changes whenever the current annotation does
     is_other_anatomy: bool = False
+    patient_side: str = ""
 
     @property
     def is_usable(self) -> bool:

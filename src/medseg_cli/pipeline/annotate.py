@@ -64,8 +64,9 @@ class PredictionJob:
         is_template = (
             bool(self.template_digests) and crop_image(image, source.image_side).digest in self.template_digests
         )
+        stated = image.orientation.select_image_side(source.image_side) if source.image_side else image.orientation
         origin = PredictionOrigin(
-            self.atlas_key, self.model_key, is_template, bool(self.guide), self.atlas_has_overlaps
+            self.atlas_key, self.model_key, is_template, bool(self.guide), self.atlas_has_overlaps, stated.laterality
         )
         return self.store.save_prediction(source, image, result, provenance, origin)
 

@@ -14,6 +14,7 @@ from medseg_cli.core.digest import compute_digest
 from medseg_cli.core.errors import InputError
 from medseg_cli.core.identity import identify_pixels
 from medseg_cli.core.image import Grid, Image
+from medseg_cli.core.redaction import remove_directories
 from medseg_cli.core.result import Result
 from medseg_cli.core.review import REVIEWED_STATES, CaseSummary, get_review_reason
 from medseg_cli.history.actions import build_changes
@@ -42,6 +43,7 @@ from medseg_cli.results.records import (
     read_record,
     write_record,
 )
+from medseg_cli.results.tables import REGION_COLUMNS
 from medseg_cli.storage import hdf5
 from medseg_cli.storage.schemas.result import Case, PredictionOrigin
 
@@ -146,8 +148,9 @@ class CaseFiles:
         source, data = self.get_source(record), record.table_data
         summary = CaseSummary(self.case_id, "failed", source=escape_text(source.path) if source else "")
         if not (data and record.prediction) or (record.failure and data.review_state not in REVIEWED_STATES):
-            return replace(summary, message=record.failure)
-        reasons, status = list(data.problems), "rejected"
+            message = remove_directories(record.failure, Path(summary.source).parent, self.directory)
+            return replace(summary, message=message)
+        reasons, status = [problem.replace(f"{self.directory}/", "") for problem in data.problems], "rejected"
         if data.review_state != "rejected":
             is_stale = record.prediction.origin.atlas_key != self._run.atlas_key and not data.assessment.is_checked
             if is_stale:
@@ -167,6 +170,7 @@ class CaseFiles:
             edited_files=data.edited_files,
             revision=data.revision,
             is_other_anatomy=data.assessment.is_other_anatomy,
+            patient_side=record.prediction.origin.patient_side,
         )
 
     def describe_state(self, state: CaseState, result: Result) -> CaseRecord:
@@ -316,7 +320,7 @@ class CaseFiles:
         """Hash what the views depend on, other than the prediction."""
         revisions = case.history.revisions if case else Repository(self.directory).list_revisions(image_key)
         revision_ids = sorted(revision.id for revision in revisions if revision.action != "cells")
-        return compute_digest((__version__, revision_ids, self._run.exports, self._run.atlas_names))
+        return compute_digest((__version__, revision_ids, self._run.exports, self._run.atlas_names, REGION_COLUMNS))
 
     def _list_editable_files(self) -> list[str]:
         return list_editable_files(self.directory, self.case_id)

@@ -7,6 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from medseg_cli.core import atomic
+from medseg_cli.core.calibration import get_calibration
 from medseg_cli.core.errors import InputError, UsageError
 from medseg_cli.core.image import Grid
 from medseg_cli.core.result import Result
@@ -20,11 +21,12 @@ from medseg_cli.results.records import RegionRow
 
 SUMMARY_COLUMNS = (
     *("case", "status", "confidence", "turn_degrees", "scale", "mirrored", "inverted", "message"),
-    *("review_state", "source"),
+    *("review_state", "source", "patient_side"),
 )
 REGION_COLUMNS = {
-    2: ("id", "name", "unit", "area", "length", "centroid_x", "centroid_y", "confidence", "truncated"),
-    3: ("id", "name", "unit", "volume", "length", "centroid_x", "centroid_y", "centroid_z", "confidence", "truncated"),
+    ndim: ("id", "name", "unit", size, "length", *centroid, "confidence", "truncated", "calibration")
+    for ndim, size in ((2, "area"), (3, "volume"))
+    for centroid in [("centroid_x", "centroid_y", "centroid_z")[:ndim]]
 }
 # Patterns that identify a file as medseg's, even after a user has modified it.
 _SIGNATURES = {
@@ -38,9 +40,10 @@ _SIGNATURES = {
 def build_region_rows(result: Result, grid: Grid) -> tuple[RegionRow, ...]:
     regions = measure_regions(result.labels, grid, result.structure_confidence) if result.labels else ()
     return tuple(
-        (int(region.id), region.name, region.unit, *map(_round_number, numbers), int(region.id in result.truncated_ids))
+        (int(region.id), region.name, region.unit, *map(_round_number, numbers), is_truncated, get_calibration(grid))
         for region in regions
         for numbers in [(region.size, region.length, *region.centroid, region.confidence)]
+        for is_truncated in [int(region.id in result.truncated_ids)]
     )
 
 
@@ -96,7 +99,17 @@ def build_summary_row(summary: CaseSummary) -> tuple[object, ...]:
         rotation, scale = _round_number(pose.rotation_degrees, 1), _round_number(pose.scale, 3)
         pose_cells = rotation, scale, int(pose.mirrored), int(pose.inverted)
     confidence = _round_number(summary.confidence)
-    return summary.case, summary.status, confidence, *pose_cells, summary.message, summary.review_state, summary.source
+    file_name = Path(summary.source).name
+    return (
+        summary.case,
+        summary.status,
+        confidence,
+        *pose_cells,
+        summary.message,
+        summary.review_state,
+        file_name,
+        summary.patient_side,
+    )
 
 
 def _round_number(value: float | None, digits: int = 4) -> float | None:

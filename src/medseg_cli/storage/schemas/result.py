@@ -33,6 +33,7 @@ class PredictionOrigin:
     is_template: bool = False
     is_guided: bool = False  # by --landmarks or --sam
     atlas_has_overlaps: bool = False
+    patient_side: str = ""  # "left" or "right", if the image's file states it
 
 
 @dataclass(frozen=True, eq=False)
