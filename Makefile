@@ -48,7 +48,7 @@ pins: interpreter
 	$(UV) pip compile --quiet --upgrade --all-extras --no-header --no-annotate --python $(PYTHON_VERSION) \
 		pyproject.toml --output-file requirements-dev.txt
 
-# GCO is built from source. Without a C++ compiler, only its two optimisers are lost.
+# GCO is built from source. If that fails, only its two optimisers are lost.
 $(INSTALLED): setup.cfg pyproject.toml requirements-dev.txt .python-version | interpreter
 	$(UV) venv --quiet --clear --python $(PYTHON_VERSION) $(VENV)
 	$(UV) pip install --quiet --python $(VENV) --compile-bytecode -c requirements-dev.txt --editable '.[cluster,dev]'

@@ -12,6 +12,7 @@ from medseg_cli.encoder.architecture import ENCODER_NAME, PATCH_SIZE, WEIGHTS_FI
 from medseg_cli.encoder.session import find_encoder
 from medseg_cli.encoder.weights import prepare_graph_file, read_weights
 from medseg_cli.io.atlas import write_template
+from medseg_cli.io.images import read_image
 from medseg_cli.phantoms.hand import generate_hand
 
 
@@ -76,7 +77,6 @@ def test_commands_without_weights_fail_with_one_line_and_change_nothing(medseg, 
     expected = contents(output)
     use_empty_cache()
     for command in (
-        ("features", images, "-o", output / "features"),
         ("transfer", "--atlas", atlas, images, "-o", output / "transfer"),
         ("flow", images / "hand-000.png", images, "-o", output / "flow"),
         ("landmarks", images, "-o", output / "landmarks"),
@@ -91,6 +91,13 @@ def test_commands_without_weights_fail_with_one_line_and_change_nothing(medseg, 
     assert {name: data for name, data in contents(output).items() if ".medseg" not in name} == {
         name: data for name, data in expected.items() if ".medseg" not in name
     }
+
+
+def test_features_without_weights_warn_and_leave_the_tokens_to_later_stages(medseg, tmp_path, use_empty_cache):
+    write_template(tmp_path, generate_hand(0, size=80))
+    use_empty_cache()
+    result = medseg("features", tmp_path / "images", "-o", tmp_path / "x.h5", "--set", "encoder.directory=missing")
+    assert "no tokens are stored" in result.stderr and read_image(tmp_path / "x.h5").embedding is None
 
 
 def test_replacement_of_a_fallback_model_is_reported_under_quiet(medseg, tmp_path):

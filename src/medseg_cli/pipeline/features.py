@@ -1,7 +1,10 @@
 """The `features` stage."""
 
+import logging
 from dataclasses import replace
+from functools import cached_property
 
+from medseg_cli.core.errors import EncoderError
 from medseg_cli.core.image import Image
 from medseg_cli.core.settings import Settings, select_settings
 from medseg_cli.encoder.architecture import ENCODER_NAME
@@ -32,7 +35,7 @@ class FeatureStage:
 
     def build_provenance(self, source: Source, image: Image) -> Provenance:
         inputs = {"image": image.digest} | ({"points": "yes"} if self._with_points else {})
-        return Provenance(self._settings, inputs | ({"encoder": ENCODER_NAME} if self._find_encoder(image) else {}))
+        return Provenance(self._settings, inputs | ({"encoder": ENCODER_NAME} if self._needs_tokens(image) else {}))
 
     def compute_value(self, source: Source, image: Image) -> Features:
         settings = self._settings
@@ -42,11 +45,21 @@ class FeatureStage:
         if self._with_points:
             points = load_point_features(source, settings.points) or compute_point_features(image, settings.points)
             arrays |= dict(zip(POINT_MEMBERS, vars(points).values(), strict=True))
-        embedding = embed_image(encoder, image).values if (encoder := self._find_encoder(image)) else None
+        encoder = self._encoder if self._needs_tokens(image) else None
+        embedding = embed_image(encoder, image).values if encoder else None
         return Features(replace(image, embedding=embedding), **arrays)
 
     def render_preview(self, value: Features) -> Preview:
         return render_features_preview(value.image, value.points)
 
-    def _find_encoder(self, image: Image) -> Encoder | None:
-        return find_encoder(self._settings.encoder) if self._with_embedding and image.grid.ndim == 2 else None
+    def _needs_tokens(self, image: Image) -> bool:
+        return self._with_embedding and self._settings.encoder.enabled and image.grid.ndim == 2
+
+    @cached_property
+    def _encoder(self) -> Encoder | None:
+        """Stored tokens only save time: a later stage computes the same ones, or fails, if they are absent."""
+        try:
+            return find_encoder(self._settings.encoder)
+        except EncoderError as error:
+            logging.getLogger(__name__).warning("no tokens are stored: %s", error)
+            return None
