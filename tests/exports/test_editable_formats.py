@@ -4,6 +4,7 @@ import json
 import shutil
 
 import numpy as np
+import PIL.Image
 import pytest
 import SimpleITK as sitk
 from pycocotools.coco import COCO
@@ -55,11 +56,11 @@ def test_pycocotools_reads_whole_structures_and_keypoints(study, assert_masks_eq
     # pycocotools fills polygons on a coarser lattice, so they are filled by pixel centres here.
     masks = {
         dataset.cats[item["category_id"]]["name"]: dataset.annToMask(item) > 0
-        if item["iscrowd"]
+        if isinstance(item["segmentation"], dict)
         else fill_polygons(item["segmentation"])
         for item in structures
     }
-    assert {item["iscrowd"] for item in structures} == {0, 1}
+    assert {(type(item["segmentation"]), item["iscrowd"]) for item in structures} == {(dict, 0), (list, 0)}
     assert_masks_equal(masks, labels)
     assert keypoints["keypoints"] == [20.5, 3.25, 2, 0.125, 28, 2]
     assert dataset.imgs == {1: {"id": 1, "file_name": "a.png", "height": 30, "width": 40}}
@@ -157,3 +158,21 @@ def test_edited_labelme_file_joins_an_atlas_under_its_ids(study):
     np.testing.assert_array_equal(template.labels.ids, ids)
     assert template.landmarks.names == ("q", "p")
     np.testing.assert_array_equal(template.landmarks.points, [[np.nan, np.nan], [4, 3]])
+
+
+@pytest.mark.parametrize(("suffix", "orientation"), [*((".jpg", value) for value in range(2, 9)), (".tif", 6)])
+def test_imagej_rois_are_in_stored_pixels(study, suffix, orientation):
+    stored = np.zeros(SHAPE, np.uint8)
+    stored[8:16, :24] = 255
+    (exif := PIL.Image.Exif())[0x0112] = orientation
+    PIL.Image.fromarray(stored).save(image_path := study.directory / f"scans/a{suffix}", exif=exif)
+    ids = (read_image(image_path).pixels > 127).astype(np.uint8)
+    landmarks = Landmarks(("centre",), np.argwhere(ids).mean(axis=0, keepdims=True))
+    study.add_case(image_path, LabelMap(ids, {1: "bone"}), landmarks)
+    study.run_export("imagej")
+    area, point = read_roi_zip(study.output / "a.zip").values()
+    assert sorted(zip(area["x"], area["y"], strict=True)) == [(0, 8), (0, 16), (24, 8), (24, 16)]
+    assert (point["x"], point["y"]) == ([11.5], [11.5])
+    (template,) = read_atlas(None, [(image_path, study.output / "a.zip")])
+    np.testing.assert_array_equal(template.labels.ids, ids)
+    np.testing.assert_allclose(template.landmarks.points, landmarks.points)

@@ -218,3 +218,47 @@ def test_nnunet_dataset_is_an_atlas(files, pixels, ids, image_names, labels, lun
     assert (template.name, template.labels.names) == ("a_0001", {1: "lung", 2: "nodule"})
     assert [template.labels.get_mask(label).sum() for label in (1, 2)] == [lung_area, 24]
     np.testing.assert_array_equal(template.image.pixels, pixels)
+
+
+@pytest.mark.parametrize(
+    ("names", "is_paired"),
+    [
+        (("b-1", "b-2"), True),
+        (("F_1-1", "F_1-2"), True),
+        (("0012-0034", "0005-0007"), True),
+        (("F-2", "F-1"), False),
+        (("T1", "T2"), False),
+        (("base", "apex"), False),
+    ],
+)
+def test_only_numbered_landmarks_are_paired_by_order(files, pixels, names, is_paired):
+    for stem, (first, second) in {"a": ("L1", "L2"), "b": names}.items():
+        files.write_raster(f"{stem}.png", pixels)
+        files.write_text(f"{stem}.csv", f"name,x,y\n{first},1,2\n{second},3,4")
+    if is_paired:
+        assert read_atlas(files.directory)[1].landmarks.names == ("L1", "L2")
+    else:
+        with pytest.raises(InputError, match="give corresponding points the same name"):
+            read_atlas(files.directory)
+
+
+def test_landmark_files_of_one_image_are_concatenated_unless_they_share_a_name(files, voxels):
+    files.write_volume("images/a.nii", voxels)
+    for name, label in (("F", "tip"), ("OC", "OC-1")):
+        markups = {"markups": [{"controlPoints": [{"label": label, "position": [1, 2, 3]}]}]}
+        files.write_text(f"landmarks/a/{name}.mrk.json", markups)
+    assert read_atlas(files.directory)[0].landmarks.names == ("tip", "OC-1")
+    files.write_text("landmarks/a.csv", "name,x,y,z\ntip,1,1,1")
+    with pytest.raises(InputError, match="both hold the landmark 'tip'"):
+        read_atlas(files.directory)
+
+
+def test_class_masks_take_the_names_and_background_of_labelmap(files, pixels, ids):
+    files.write_raster("JPEGImages/a.png", pixels)
+    files.write_raster("SegmentationClass/a.png", np.array([[9, 9, 200], [0, 0, 0], [7, 7, 7]], np.uint8)[ids])
+    files.write_text(
+        "labelmap.txt", "# label:color_rgb:parts:actions\nbackground:9,9,200::\nlung:0,0,0::\nnodule:7,7,7::"
+    )
+    labels = read_atlas(files.directory)[0].labels
+    assert labels.names == {1: "lung", 2: "nodule"}
+    np.testing.assert_array_equal(labels.ids, ids)

@@ -266,3 +266,17 @@ def test_imagej_spline_through_square_approximates_its_circumcircle(files, read_
     roi = build_roi("a", "POLYGON", [[10, 5], [30, 5], [30, 25], [10, 25]], options=roifile.ROI_OPTIONS.SPLINE_FIT)
     roi.tofile(files.get_path("a.roi"))
     assert compute_areas(read_template(files.get_path("a.roi")))["a"] == pytest.approx(200 * np.pi, rel=0.04)
+
+
+def test_coco_box_is_rotated_by_its_attribute(files, read_template):
+    box = {"image_id": 1, "category_id": 1, "bbox": [10, 13, 20, 4], "attributes": {"rotation": 90.0}}
+    document = {"images": [{"id": 1, "file_name": "scan.png"}], "categories": [{"id": 1, "name": "bone"}]}
+    indices = np.argwhere(read_template(files.write_text("a.json", document | {"annotations": [box]})).labels.ids)
+    assert [indices.min(axis=0).tolist(), indices.max(axis=0).tolist()] == [[5, 18], [24, 21]]
+
+
+def test_labelme_mask_corner_is_rounded(files, read_template):
+    mask = base64.b64encode(files.write_raster("mask.png", np.ones((5, 6), np.uint8)).read_bytes()).decode()
+    shape = {"label": "bone", "shape_type": "mask", "points": [[10.8, 20.3], [15.8, 24.3]], "mask": mask}
+    ids = read_template(files.write_text("a.json", {"shapes": [shape]})).labels.ids
+    assert np.argwhere(ids).min(axis=0).tolist() == [20, 11]

@@ -9,9 +9,11 @@ import numpy as np
 from roifile import ROI_OPTIONS, ROI_TYPE, ImagejRoi
 from skimage.measure import find_contours
 
+from medseg_cli.core.annotation import Annotation
+from medseg_cli.core.limits import wrap_read_errors
 from medseg_cli.exports.case import ExportCase
 from medseg_cli.exports.registry import Files
-from medseg_cli.io.formats import outlines, raster
+from medseg_cli.io.formats import exif, outlines, raster
 
 _MOVE_TO, _LINE_TO, _CLOSE = 0, 1, 4  # java.awt.geom.PathIterator
 
@@ -19,7 +21,7 @@ _MOVE_TO, _LINE_TO, _CLOSE = 0, 1, 4  # java.awt.geom.PathIterator
 def encode_case(case: ExportCase) -> Files:
     buffer = io.BytesIO()
     with zipfile.ZipFile(buffer, "w") as archive:
-        for roi in _build_rois(case):
+        for roi in _build_rois(_convert_to_stored_pixels(case)):
             member_stem = re.sub(r"[/\\:]", "_", roi.name)  # the ROI Manager lists this name
             while f"{member_stem}.roi" in archive.NameToInfo:
                 member_stem += "_"
@@ -27,13 +29,22 @@ def encode_case(case: ExportCase) -> Files:
     return {f"{case.case_id}.zip": buffer.getvalue()}
 
 
-def _build_rois(case: ExportCase) -> Iterator[ImagejRoi]:
-    if labels := case.annotation.labels:
+def _convert_to_stored_pixels(case: ExportCase) -> Annotation:
+    """ImageJ does not apply the EXIF or TIFF orientation, which only the input file states."""
+    if not case.source or (case.source.path.suffix.lower() == ".png" and not case.source.path.exists()):
+        return case.annotation
+    with wrap_read_errors(case.source.path, "the image of the ROIs"):
+        orientation = exif.invert_orientation(exif.read_orientation(case.source.path))
+    return exif.orient_annotation(case.annotation, orientation, case.geometry.grid.shape)
+
+
+def _build_rois(annotation: Annotation) -> Iterator[ImagejRoi]:
+    if labels := annotation.labels:
         for label, mask, origin in outlines.iter_cropped_masks(labels):
             roi = _build_area_roi([polygon + origin[::-1] for polygon in _trace_pixel_edges(mask)])
             roi.name, roi.stroke_color = labels.names[label], b"\xff" + raster.get_palette_colour(label)
             yield roi
-    if landmarks := case.annotation.landmarks:
+    if landmarks := annotation.landmarks:
         for name, point in zip(landmarks.names, landmarks.points, strict=True):
             if np.isfinite(point).all():
                 roi = ImagejRoi.frompoints([point[::-1].astype(float)], name=name)

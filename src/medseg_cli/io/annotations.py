@@ -16,6 +16,7 @@ from medseg_cli.io.cases import Source, list_visible_paths
 from medseg_cli.io.formats import (
     coco,
     cvat,
+    dicom_seg,
     documents,
     imagej,
     labelme,
@@ -25,6 +26,7 @@ from medseg_cli.io.formats import (
     nifti,
     raster,
     segmentations,
+    voc,
     volumes,
 )
 from medseg_cli.io.formats.geometry import ImageGeometry
@@ -35,7 +37,8 @@ from medseg_cli.storage.schemas.result import Case
 MASK_SUFFIXES = (*raster.SUFFIXES, *volumes.SUFFIXES)
 TABLE_SUFFIXES = (".csv", ".tsv", ".txt")
 _UNKNOWN_FORMAT_MESSAGE = (
-    "the format is unknown; give a mask, a labelme, COCO, CVAT, ImageJ or Slicer file, or a table of points"
+    "the format is unknown; give a mask, a DICOM SEG, a labelme, COCO, CVAT, ImageJ or Slicer file, "
+    "or a table of points"
 )
 
 
@@ -59,7 +62,7 @@ def read_annotation(paths: Sequence[Path], source: Source) -> Annotation:
 
 
 def read_files(paths: Sequence[Path], geometry: ImageGeometry, *, check_points: bool = False) -> Annotation:
-    """Read landmarks from one of `paths`, and labels from one, or from a label file and its directory of masks."""
+    """Read landmarks from all `paths`, and labels from one, or from a label file and its directory of masks."""
     annotations = {}
     for path in paths:
         with wrap_read_errors(path, "an annotation"):
@@ -77,11 +80,9 @@ def read_files(paths: Sequence[Path], geometry: ImageGeometry, *, check_points: 
             annotations[file] = masks.combine_label_file_and_masks(annotations[file], annotations[directory])
         except ValueError as error:
             raise InputError(f"{file} and {directory} conflict: {error}; remove the outdated one") from error
-    landmark_paths = [path for path in annotations if annotations[path].landmarks]
-    for kind, candidates in (("labels", label_paths), ("landmarks", landmark_paths)):
-        if len(candidates) > 1:
-            raise InputError(f"{candidates[0]} and {candidates[1]} both hold {kind} for {geometry.stem}; keep one")
-    landmarks = annotations[landmark_paths[0]].landmarks if landmark_paths else None
+    if len(label_paths) > 1:
+        raise InputError(f"{label_paths[0]} and {label_paths[1]} both hold labels for {geometry.stem}; keep one")
+    landmarks = _concatenate_landmarks(annotations, geometry.stem)
     return replace(annotations[label_paths[0]] if label_paths else Annotation(), landmarks=landmarks)
 
 
@@ -112,6 +113,8 @@ def _read_mask_directory(directory: Path, case_paths: Sequence[Path], geometry: 
 
 def _read_file(path: Path, geometry: ImageGeometry) -> Annotation:
     path = nifti.get_header_file(path) or path
+    if dicom_seg.is_segmentation(path):  # with any suffix or none
+        return dicom_seg.read_annotation(path, geometry)
     for file_format in _FILE_FORMATS:
         if path.name.lower().endswith(file_format.suffixes) and file_format.matches(path):
             return file_format.read_annotation(path, geometry)
@@ -134,6 +137,22 @@ def _read_result_file(path: Path, geometry: ImageGeometry) -> Annotation:
         size, image_size = format_size(case.grid.shape), format_size(geometry.grid.shape)
         raise ValueError(f"the result is {size} but its image is {image_size}")
     return Annotation(case.result.labels, case.result.landmarks)
+
+
+def _concatenate_landmarks(annotations: dict[Path, Annotation], stem: str) -> Landmarks | None:
+    """Slicer saves each point list and curve to its own file. Raise InputError if two files share a name."""
+    paths_by_name: dict[str, Path] = {}
+    arrays = []
+    for path, annotation in annotations.items():
+        if landmarks := annotation.landmarks:
+            if name := next((name for name in landmarks.names if name in paths_by_name), None):
+                raise InputError(
+                    f"{paths_by_name[name]} and {path} both hold the landmark {name!r} for {stem}; "
+                    "keep one file, or give each point a unique name"
+                )
+            paths_by_name |= dict.fromkeys(landmarks.names, path)
+            arrays.append(landmarks.points)
+    return Landmarks(tuple(paths_by_name), np.concatenate(arrays)) if arrays else None
 
 
 def _check_unique_names(landmarks: Landmarks) -> None:
@@ -159,6 +178,7 @@ _FILE_FORMATS = (
     _FileFormat(hdf5.SUFFIXES, _read_result_file),
     _FileFormat(MASK_SUFFIXES, segmentations.read_annotation, segmentations.is_segmentation),
     _FileFormat(MASK_SUFFIXES, nnunet.read_annotation, nnunet.is_dataset_label),
+    _FileFormat((".png",), voc.read_annotation, voc.is_class_mask),
     _FileFormat(MASK_SUFFIXES, lambda path, geometry: masks.read_mask(path, geometry, masks.read_mask_names(path))),
     _FileFormat(TABLE_SUFFIXES, points.read_points),
     _FileFormat((".fcsv",), markups.read_fcsv),

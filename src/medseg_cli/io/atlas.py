@@ -15,7 +15,7 @@ from medseg_cli.core.image import Grid, Image
 from medseg_cli.core.limits import MAX_PNG_LABEL_ID, wrap_read_errors
 from medseg_cli.io import masks, merging
 from medseg_cli.io.annotations import read_annotation
-from medseg_cli.io.cases import Source, find_case
+from medseg_cli.io.cases import Source, find_case, get_stem
 from medseg_cli.io.formats import raster, volumes
 from medseg_cli.io.images import read_image
 from medseg_cli.io.layout import find_annotated_cases
@@ -47,7 +47,7 @@ def read_atlas(
     files = [file for files in files_by_source.values() for file in files]
     listed_names = next(filter(None, (masks.read_names(file.with_name(masks.NAMES_FILE)) for file in files)), {})
     with wrap_read_errors([*paths, *files][0], "an atlas"):
-        return _build_templates([source.stem for source in sources], images, annotations, listed_names)
+        return _build_templates([source.stem for source in sources], images, annotations, listed_names, files)
 
 
 def merge_templates(templates: Sequence[Template]) -> list[Template]:
@@ -137,7 +137,11 @@ def _read_nonempty_annotation(files: Sequence[Path], source: Source) -> Annotati
 
 
 def _build_templates(
-    names: Sequence[str], images: Sequence[Image], annotations: Sequence[Annotation], listed_names: Mapping[str, str]
+    names: Sequence[str],
+    images: Sequence[Image],
+    annotations: Sequence[Annotation],
+    listed_names: Mapping[str, str],
+    files: Sequence[Path] = (),
 ) -> list[Template]:
     for name, image in zip(names, images, strict=True):
         if image.grid.ndim != images[0].grid.ndim:
@@ -146,7 +150,8 @@ def _build_templates(
     largest_id = max((label for labels in label_maps if labels for label in labels.names), default=0)
     if largest_id > MAX_PNG_LABEL_ID and images[0].grid.ndim == 2:
         raise ValueError(f"id {largest_id} is over the limit of {MAX_PNG_LABEL_ID} for 2D labels; renumber it")
-    landmark_sets = merging.unify_landmark_order([annotation.landmarks for annotation in annotations])
+    stems = [*names, *map(get_stem, files)]
+    landmark_sets = merging.unify_landmark_order([annotation.landmarks for annotation in annotations], stems)
     return [
         Template(name, image, labels if labels and labels.names else None, landmarks)
         for name, image, labels, landmarks in zip(names, images, label_maps, landmark_sets, strict=True)

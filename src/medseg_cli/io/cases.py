@@ -21,6 +21,7 @@ _ANNOTATION_SUFFIXES = (".json", ".xml", ".csv", ".tsv", ".txt", ".fcsv", ".pts"
 _KNOWN_SUFFIXES = (".seg.nrrd", ".mrk.json", *_NON_DICOM_SUFFIXES, *dicom.SUFFIXES, *_ANNOTATION_SUFFIXES)
 _SYSTEM_FILE = re.compile(r"\._.*|\.ds_store|thumbs\.db|desktop\.ini|dicomdir", re.IGNORECASE)
 _SKIPPED_DIRECTORIES = {"labels", "landmarks", "masks", "labelsTr", "labelsTs", "__MACOSX", "@eaDir"}
+_SKIPPED_DIRECTORIES |= {"SegmentationClass", "SegmentationObject"}  # PASCAL VOC
 
 
 @dataclass(frozen=True)

@@ -1,9 +1,11 @@
 """Matching the annotation files of a directory to its images."""
 
 import logging
+import os
 import re
 from collections import defaultdict
 from collections.abc import Collection, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -13,14 +15,14 @@ from medseg_cli.core.errors import InputError
 from medseg_cli.core.limits import wrap_read_errors
 from medseg_cli.io import annotations, cases, masks, points
 from medseg_cli.io.cases import Source, get_stem, list_visible_paths, normalize_stem
-from medseg_cli.io.formats import documents, nifti
+from medseg_cli.io.formats import dicom_seg, documents, nifti, voc
 from medseg_cli.io.images import read_image
 from medseg_cli.storage import hdf5
 
 ImageIndex = dict[str, Source]  # by normalised stem
 
 _IMAGE_DIRECTORIES = ("images", "jpegimages", "imagestr")
-_ANNOTATION_DIRECTORIES = ("labels", "landmarks", "annotations", "masks", "labelstr")
+_ANNOTATION_DIRECTORIES = ("labels", "landmarks", "annotations", "masks", "labelstr", "segmentationclass")
 _ROLE_SUFFIX = re.compile(r"[-_. ](masks?|labels?|seg|segmentation|landmarks|points|rois?|roiset)$")  # hand_mask.png
 _NNUNET_CHANNEL = re.compile(r"(.+)_(\d{4})")
 
@@ -65,15 +67,32 @@ def _scan_directory(directory: Path) -> dict[str, AnnotatedCase]:
     annotation_directories = [path for path in subdirectories if path.name.lower() in _ANNOTATION_DIRECTORIES]
     if {"Annotations", "Masks"} <= {path.name for path in subdirectories}:  # MIT LabelMe's XML refers to its masks
         annotation_directories.remove(directory / "Masks")
+    if {"Annotations", voc.MASK_DIRECTORY} <= {path.name for path in subdirectories}:  # VOC's XML has only boxes
+        annotation_directories.remove(directory / "Annotations")
     image_directories = [path for path in subdirectories if path.name.lower() in _IMAGE_DIRECTORIES]
     images = _index_image_directories(image_directories) if image_directories else _index_flat_directory(entries)
+    other_directories = [path for path in subdirectories if path not in annotation_directories]
+    series_directories = {source.path for source in images.values() if source.slices}
+    segmentations = _list_segmentations({directory, *other_directories, *series_directories}, directory)
+    if segmentations and not image_directories:
+        images = _index_referenced_images(other_directories, segmentations) | images
     entries += [path for image_directory in image_directories for path in list_visible_paths(image_directory)]
     excluded = {*annotation_directories, *(path for source in images.values() for path in (source.path, *source.files))}
+    segmentations = [path for path in segmentations if path not in entries or not _find_image_stem(path, images)]
+    excluded.update(segmentations)
     top_level_paths = [path for path in entries if path not in excluded and _is_top_level_annotation(path, images)]
     files = _group_by_image(top_level_paths, images, keep_orphans=False)
     nested_paths = [path for parent in annotation_directories for path in _list_annotations(parent, images)]
     for stem, paths in _group_by_image(nested_paths, images, keep_orphans=True).items():
         files[stem] += paths
+    segmentations_by_stem = _group_segmentations(segmentations, images)
+    for stem, paths in segmentations_by_stem.items():
+        if not any(
+            path.is_dir() or annotations.is_mask(path) or dicom_seg.is_segmentation(path) for path in files[stem]
+        ):
+            files[stem] += paths
+    for path in sorted(set(segmentations).difference(*segmentations_by_stem.values())) if images else ():
+        logging.getLogger(__name__).warning("%s: references no image in %s; skipped", path, directory)
     if not files and not annotation_directories:
         images = {}
         files = _group_by_image([path for path in entries if _is_top_level_annotation(path, {})], {}, keep_orphans=True)
@@ -134,7 +153,9 @@ def _has_embedded_image(path: Path) -> bool:
 
 def _is_annotation(path: Path) -> bool:
     name = f".{path.name.lower()}"
-    return name.endswith(annotations.SUFFIXES) and not name.endswith(f".{masks.NAMES_FILE}") and not path.is_dir()
+    if not name.endswith(annotations.SUFFIXES):
+        return dicom_seg.is_segmentation(path)
+    return not name.endswith(f".{masks.NAMES_FILE}") and not path.is_dir()
 
 
 def _is_top_level_annotation(path: Path, images: ImageIndex) -> bool:
@@ -172,14 +193,60 @@ def _list_annotations(directory: Path, images: ImageIndex) -> Iterator[Path]:
             yield from files
 
 
+def _is_case_member(path: Path) -> bool:
+    """Return whether a file in a directory that is named after an image annotates it, other than as one mask."""
+    return path.name.lower().endswith((".mrk.json", ".fcsv")) or dicom_seg.is_segmentation(path)
+
+
+def _list_segmentations(directories: set[Path], root: Path) -> list[Path]:
+    """Return the DICOM SEG files in `directories`, except in output directories of medseg below `root`."""
+    searched = [
+        path
+        for path in sorted(directories)
+        if path == root or (os.access(path, os.R_OK | os.X_OK) and not (path / cases.STATE_DIRECTORY).is_dir())
+    ]
+    return [path for parent in searched for path in list_visible_paths(parent) if dicom_seg.is_segmentation(path)]
+
+
+def _index_referenced_images(directories: list[Path], segmentations: list[Path]) -> ImageIndex:
+    """Find the DICOM images in `directories` that `segmentations` reference or lie among."""
+    paths = [path for parent in directories for path in list_visible_paths(parent) if cases.is_image(path)]
+    sources = cases.find_cases(paths) if paths else []
+    images = {normalize_stem(source.stem): source for source in sources}
+    return {normalize_stem(stem): images[normalize_stem(stem)] for stem in _group_segmentations(segmentations, images)}
+
+
+def _group_segmentations(paths: list[Path], images: ImageIndex) -> dict[str, list[Path]]:
+    """Group DICOM SEG files by the stems of the images that they reference, else of the series that they lie in."""
+    stems_by_uid: dict[str, str] = {}
+    files = defaultdict(list)
+    for source in images.values() if paths else ():
+        with suppress(OSError, ValueError):  # reported when the image is read
+            stems_by_uid |= dict.fromkeys(dicom_seg.read_instance_uids(source), source.stem)
+    for path in paths:
+        with wrap_read_errors(path, "an annotation"):
+            stems = {stems_by_uid[uid] for uid in dicom_seg.read_referenced_uids(path) if uid in stems_by_uid}
+        for stem in stems or (source.stem for source in images.values() if source.path == path.parent):
+            files[stem].append(path)
+    return files
+
+
 def _group_by_image(paths: Collection[Path], images: ImageIndex, *, keep_orphans: bool) -> defaultdict[str, list[Path]]:
     """Group files by the stem of the image that they are named after, else of the images that they list.
 
     A file without an image keeps its stem if `keep_orphans` is set or if it embeds an image.
     """
-    files = defaultdict(list)
+    files: defaultdict[str, list[Path]] = defaultdict(list)
     for path in paths:
         image_stem = _find_image_stem(path, images)
+        if image_stem and path.is_dir() and (members := list(filter(_is_case_member, list_visible_paths(path)))):
+            files[image_stem] += members
+            if not any(map(annotations.is_mask, list_visible_paths(path))):
+                continue
+        if not image_stem and dicom_seg.is_segmentation(path) and (matches := _group_segmentations([path], images)):
+            for stem in matches:
+                files[stem].append(path)
+            continue
         try:
             listed_stems = annotations.list_image_stems(path)
         except InputError as error:

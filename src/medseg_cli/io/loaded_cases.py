@@ -12,7 +12,7 @@ from medseg_cli.core.image import Grid
 from medseg_cli.core.limits import format_size, wrap_read_errors
 from medseg_cli.io import merging, points
 from medseg_cli.io.annotations import TABLE_SUFFIXES, is_mask, read_files
-from medseg_cli.io.cases import Source
+from medseg_cli.io.cases import Source, get_stem
 from medseg_cli.io.formats import morphometrics
 from medseg_cli.io.formats.geometry import ImageGeometry
 from medseg_cli.io.images import apply_spacing, read_volume_grid, squeeze_grid, to_volume_grid
@@ -28,6 +28,7 @@ class LoadedCase:
     grid: Grid
     truncated_names: frozenset[str] = frozenset()  # of structures and landmarks
     image_side: str = ""
+    source: Source | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,7 +65,9 @@ def read_pair(
             expected_size, actual_size = format_size(expected.grid.shape), format_size(actual.grid.shape)
             raise ValueError(f"the ground truth is {expected_size} but the result is {actual_size}")
         labels = merging.unify_label_ids(merging.restore_unnamed_ids(expected.annotation, actual.annotation))
-        landmarks = merging.unify_landmark_order([expected.annotation.landmarks, actual.annotation.landmarks])
+        files = [file for case in (ground_truth, prediction) if isinstance(case, AnnotatedCase) for file in case.files]
+        stems = [ground_truth.stem, *map(get_stem, files)]
+        landmarks = merging.unify_landmark_order([expected.annotation.landmarks, actual.annotation.landmarks], stems)
     is_overridden = actual.grid.spacing_source == "--spacing"
     grid = expected.grid if expected.grid.spacing_source and not is_overridden else actual.grid
     true, predicted = map(Annotation, labels, landmarks, strict=True)
@@ -90,7 +93,8 @@ def _read_geometry(cases: list[AnnotatedCase | LoadedCase]) -> ImageGeometry:
     for case in cases:
         if isinstance(case, AnnotatedCase) and case.source:
             return ImageGeometry.from_source(case.source)
-    return ImageGeometry(cases[0].stem, _derive_volume_grid(cases))
+    source = next((case.source for case in cases if case.source and case.source.files[0].exists()), None)
+    return ImageGeometry(cases[0].stem, _derive_volume_grid(cases), source=source)
 
 
 def _derive_volume_grid(all_cases: list[AnnotatedCase | LoadedCase]) -> Grid:

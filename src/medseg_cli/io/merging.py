@@ -1,6 +1,7 @@
 """Unification of label ids and landmark order across annotations, by name."""
 
 import itertools
+import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 
@@ -12,6 +13,9 @@ from medseg_cli.core.limits import MAX_STRUCTURES, check_count
 from medseg_cli.io.formats.naming import disambiguate_placeholder
 
 _BINARY_MASK_NAMES = {"255", "65535", "1", "#ffffff"}  # default names of the foreground of a binary mask
+_NUMBERED_NAME = re.compile(r"(.*?)[-_ .]?(\d*)")
+_IMAGEJ_NAME = re.compile(r"\d{4,5}(-\d{4,5}){1,2}")  # the ROI Manager's default: slice and position
+_GENERIC_PREFIX = re.compile(r"|p|pt|points?|lm|landmarks?|f|oc|cc|markups[a-z]*")  # the last four are Slicer's
 
 
 def unify_label_ids(
@@ -74,20 +78,25 @@ def restore_unnamed_ids(first: Annotation, second: Annotation) -> list[Annotatio
     ]
 
 
-def unify_landmark_order(landmark_sets: Sequence[Landmarks | None]) -> list[Landmarks | None]:
+def unify_landmark_order(
+    landmark_sets: Sequence[Landmarks | None], stems: Collection[str] = ()
+) -> list[Landmarks | None]:
     """Give all sets the same names in the same order, with NaN for missing points.
 
-    A set that shares no name with the largest set, as when a tool names points after the file, is matched by order.
+    A set that shares no name with the largest set is matched with it by order if its points are only numbered,
+    perhaps after one of the `stems` of the images and annotation files. Otherwise raise ValueError.
     """
     spellings = _unify_spellings([landmarks.names for landmarks in landmark_sets if landmarks])
     name_lists = [[spellings[name] for name in landmarks.names] if landmarks else [] for landmarks in landmark_sets]
-    reference = max(name_lists, key=len, default=[])
+    folded_stems = {stem.casefold() for stem in stems}
+    reference = max(name_lists, key=lambda names: (len(names), not _is_numbered(names, folded_stems)), default=[])
     for names in name_lists:
         if names and set(names).isdisjoint(reference):
-            if len(names) != len(reference):
+            has_same_runs = _count_run_lengths(names) in ([len(reference)], _count_run_lengths(reference))
+            if not (has_same_runs and _is_numbered(names, folded_stems)):
                 raise ValueError(
                     f"{len(reference)} landmarks ({reference[0]}, ...) cannot be matched with "
-                    f"{len(names)} of other names ({names[0]}, ...); use the same names"
+                    f"{len(names)} of other names ({names[0]}, ...); give corresponding points the same name"
                 )
             names[:] = reference
     all_names = tuple(dict.fromkeys(itertools.chain(reference, *name_lists)))
@@ -95,6 +104,29 @@ def unify_landmark_order(landmark_sets: Sequence[Landmarks | None]) -> list[Land
         landmarks and _reorder_points(landmarks.points, names, all_names)
         for landmarks, names in zip(landmark_sets, name_lists, strict=True)
     ]
+
+
+def _split_name(name: str) -> tuple[str, int]:
+    """Return the prefix in lower case and the trailing number, which is -1 if there is none."""
+    match = _NUMBERED_NAME.fullmatch(_IMAGEJ_NAME.sub("", name).casefold())
+    assert match
+    return match[1], int(match[2] or -1)
+
+
+def _count_run_lengths(names: Sequence[str]) -> list[int]:
+    """Count consecutive names with one prefix: the points of each file or markups node."""
+    return [len(list(run)) for _, run in itertools.groupby(names, lambda name: _split_name(name)[0])]
+
+
+def _is_numbered(names: Sequence[str], stems: Collection[str]) -> bool:
+    """Return whether `names` state only the order, like `point 1` or `F_2-1`, and unlike `L1`."""
+    for prefix, run in itertools.groupby(map(_split_name, names), lambda parts: parts[0]):
+        numbers, base = [number for _, number in run], re.sub(r"_\d+$", "", prefix)
+        if numbers != sorted(numbers) or not (prefix in stems or base in stems or _GENERIC_PREFIX.fullmatch(base)):
+            return False
+        if prefix and numbers[0] < 0 and prefix not in stems:
+            return False
+    return True
 
 
 def _unify_spellings(name_lists: Sequence[Collection[str]]) -> dict[str, str]:

@@ -5,7 +5,7 @@ import io
 import itertools
 import math
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -77,11 +77,16 @@ def write_table(path: Path, header: Sequence[str], rows: Iterable[Sequence[objec
     atomic.write_text(path, format_table(header, rows))
 
 
-def read_table(path: Path, max_row_count: int | None = None) -> Table:
-    """Read a table with any of the supported delimiters. Raise ValueError as soon as it exceeds `max_row_count`."""
+def read_table(path: Path, max_row_count: int | None = None, *, is_key: Callable[[str], bool] | None = None) -> Table:
+    """Read a table with any of the supported delimiters. Raise ValueError as soon as it exceeds `max_row_count`.
+
+    The delimiter is the one that isolates the most numbers or, in a table of text, the most cells that pass `is_key`.
+    """
     text = read_text(path)
     sample = text[:_SAMPLE_CHARACTERS]
-    delimiter = max(_DELIMITERS, key=lambda candidate: _score_delimiter(sample, candidate))
+    delimiter = max(
+        _DELIMITERS, key=lambda item: _count_keys(text, item, is_key) if is_key else _score_delimiter(sample, item)
+    )
     rows = list(itertools.islice(_iter_rows(text, delimiter), max_row_count and max_row_count + 1))
     if max_row_count and len(rows) > max_row_count:
         raise ValueError(f"the row count is over the limit of {max_row_count:,}")
@@ -158,6 +163,12 @@ def _iter_rows(text: str, delimiter: str) -> Iterator[list[str]]:
     lines = (match[0] for match in re.finditer(r"[^\n]+\n?|\n", text))
     rows = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
     return (cells for row in rows if any(cells := [cell.strip() for cell in row]))
+
+
+def _count_keys(text: str, delimiter: str, is_key: Callable[[str], bool]) -> tuple[float, float]:
+    """Count the rows in which `delimiter` isolates a key, then whether it splits any row."""
+    rows = [row for row in _iter_rows(text, delimiter) if len(row) > 1]
+    return sum(any(map(is_key, row)) for row in rows), bool(rows)
 
 
 def _score_delimiter(text: str, delimiter: str) -> tuple[float, float]:

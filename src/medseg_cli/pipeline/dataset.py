@@ -81,8 +81,8 @@ class Dataset:
             return self._cases[case_id]
         if not (result := self.store.load_independent_prediction(case_id)):
             return None
-        annotation, grid = Annotation(result.labels, result.landmarks), self.store.load_case(case_id).grid
-        return LoadedCase(case_id, annotation, grid, get_truncated_names(result))
+        annotation, case = Annotation(result.labels, result.landmarks), self.store.load_case(case_id)
+        return LoadedCase(case_id, annotation, case.grid, get_truncated_names(result), source=case.source)
 
     def open_case(self, case_id: str) -> AnnotatedCase | LoadedCase:
         """Files are left unread, so that the caller can choose their grid."""
@@ -90,7 +90,8 @@ class Dataset:
             return self._cases[case_id]
         case = self.store.load_case(case_id)
         annotation = case.checked_annotation if self.is_checked_only else case.annotation
-        return LoadedCase(case_id, annotation, case.grid, get_truncated_names(case.result), case.identity.image_side)
+        truncated_names = get_truncated_names(case.result)
+        return LoadedCase(case_id, annotation, case.grid, truncated_names, case.identity.image_side, case.source)
 
     def load_case(self, case_id: str) -> LoadedCase:
         case = read_case(self.open_case(case_id))

@@ -12,9 +12,8 @@ import numpy as np
 from medseg_cli.core.errors import InputError, UsageError
 from medseg_cli.core.limits import wrap_read_errors
 from medseg_cli.core.settings import Settings
-from medseg_cli.io.cases import get_stem, normalize_stem
+from medseg_cli.io.groups import read_groups
 from medseg_cli.io.loaded_cases import LoadedCase
-from medseg_cli.io.tables import read_rows
 from medseg_cli.landmarks.shape import compute_rms_radius
 from medseg_cli.measurements.definitions import describe_unknown
 from medseg_cli.measurements.errors import UndefinedError
@@ -87,21 +86,7 @@ def run_shape_analysis(
 
 
 def _read_groups(path: Path, dataset: Dataset) -> dict[str, str]:
-    """Read the columns `case` and `group`, or else the first two. A case may be given by its file name."""
-    with wrap_read_errors(path, "a table of groups"):
-        rows = read_rows(path)
-        if not rows or len(rows[0]) < 2:
-            raise ValueError("expected the columns case and group")
-        header = [cell.casefold() for cell in rows[0]]
-        case_column = header.index("case") if "case" in header else 0
-        group_column = header.index("group") if "group" in header else int(case_column == 0)
-        case_ids = {normalize_stem(case_id): case_id for case_id in dataset.summaries}
-        groups: dict[str, str] = {}
-        for row in (row for row in rows if len(row) > max(case_column, group_column)):
-            name, group = row[case_column], row[group_column]
-            case_id = case_ids.get(normalize_stem(name)) or case_ids.get(normalize_stem(get_stem(Path(name))))
-            if case_id and groups.setdefault(case_id, group) != group:
-                raise ValueError(f"case {name!r} is in the groups {groups[case_id]!r} and {group!r}")
+    groups = read_groups(path, dataset.summaries)
     if ungrouped := [case_id for case_id in dataset.usable_ids if not groups.get(case_id)]:
         _log.warning("%s: %d cases have no group and are not tested, such as %s", path, len(ungrouped), ungrouped[0])
     return groups

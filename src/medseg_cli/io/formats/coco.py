@@ -54,7 +54,9 @@ def read_annotation(document: Any, path: Path, geometry: ImageGeometry) -> Annot
                 drawing.add_polygon(name, polygon)
         elif item.get("bbox") and not item.get("keypoints"):
             left, top, width, height = item["bbox"]
-            drawing.add_rectangle(name, [left, top, left + width, top + height])
+            attributes = item.get("attributes")  # CVAT's
+            degrees = float(attributes.get("rotation") or 0) if isinstance(attributes, dict) else 0
+            drawing.add_rectangle(name, [left, top, left + width, top + height], degrees)
         if len(keypoints := np.reshape(item.get("keypoints") or [], (-1, 3)).astype(float)):
             point_names = category.get("keypoints") or [""] * len(keypoints)
             if len(point_names) != len(keypoints):
@@ -122,12 +124,12 @@ def _find_shared_keypoint_names(items: list[Any], categories: dict[Any, Any]) ->
 
 
 def _encode_structures(labels: LabelMap) -> Iterator[tuple[int, dict[str, Any]]]:
-    """COCO polygons cannot have holes, so a structure with one is a run-length mask, which requires `iscrowd`."""
+    """COCO polygons cannot have holes, so a structure with one is a run-length mask."""
     for label, mask, origin in outlines.iter_cropped_masks(labels):
         exteriors, holes = outlines.trace_contours(mask, origin)
         segmentation = _encode_runs(labels.get_mask(label)) if holes else [np.ravel(xy).tolist() for xy in exteriors]
         box = [*origin[::-1].tolist(), *mask.shape[::-1]]
-        yield label, {"segmentation": segmentation, "area": int(mask.sum()), "bbox": box, "iscrowd": int(bool(holes))}
+        yield label, {"segmentation": segmentation, "area": int(mask.sum()), "bbox": box, "iscrowd": 0}
 
 
 def _encode_keypoints(landmarks: Landmarks, geometry: ImageGeometry) -> dict[str, Any]:

@@ -24,12 +24,13 @@ class ImageGeometry:
     aligned_grid: Grid | None = None  # a NIfTI image's sform, where `volume_grid` is its qform
     calibrated_volume_grid: Grid | None = None
     imagej_spacing: tuple[float, ...] | None = None
+    source: Source | None = None  # if the image's files are available
 
     @classmethod
     def from_source(cls, source: Source) -> ImageGeometry:
         """`source.spacing` does not apply: annotation tools show the image file with the geometry that it stores."""
         header = read_image_header(source)
-        return cls(source.stem, header.grid, header.aligned_grid, header.calibrated_grid, header.imagej_spacing)
+        return cls(source.stem, header.grid, header.aligned_grid, header.calibrated_grid, header.imagej_spacing, source)
 
     @cached_property
     def calibrated_grid(self) -> Grid:

@@ -7,7 +7,9 @@ from typing import Any
 import numpy as np
 
 from medseg_cli.core.annotation import Annotation
+from medseg_cli.core.image import Grid
 from medseg_cli.core.limits import MAX_ANNOTATION_BYTES, MAX_SHAPES, check_count
+from medseg_cli.io.formats import exif
 from medseg_cli.io.formats.geometry import ImageGeometry
 from medseg_cli.io.formats.shapes import Drawing, build_unit_circle
 
@@ -23,6 +25,14 @@ def is_roi_file(path: Path) -> bool:
 
 
 def read_annotation(path: Path, geometry: ImageGeometry) -> Annotation:
+    """ImageJ shows the pixels as stored, without their EXIF or TIFF orientation."""
+    orientation = exif.read_orientation(geometry.source.path) if geometry.source else 1
+    if exif.is_transposed(orientation):
+        geometry = ImageGeometry(geometry.stem, Grid.from_shape((1, *geometry.grid.shape[::-1])))
+    return exif.orient_annotation(_read_rois(path, geometry), orientation, geometry.grid.shape)
+
+
+def _read_rois(path: Path, geometry: ImageGeometry) -> Annotation:
     """ROIs of one name form one structure. Area coordinates refer to pixel corners, and points to pixel centres."""
     from roifile import ROI_OPTIONS, ROI_SUBTYPE, ROI_TYPE, ImagejRoi
 

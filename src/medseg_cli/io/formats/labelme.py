@@ -45,7 +45,7 @@ def read_annotation(document: Any, path: Path, geometry: ImageGeometry) -> Annot
                 drawing.add_ellipse(name, points[0], np.linalg.norm(points[1] - points[0]))
             case "mask":
                 with raster.open_raster(base64.b64decode(shape["mask"])) as mask:
-                    drawing.add_mask(name, np.array(mask.convert("L")), *map(int, points.min(axis=0)))
+                    drawing.add_mask(name, np.array(mask.convert("L")), *map(round, points.min(axis=0).tolist()))
             case "point" | "points":
                 drawing.add_points(name, points)
             case "line" | "linestrip":

@@ -43,6 +43,11 @@ def read_header(source: Path | bytes) -> ImageHeader:
     return build_raster_header(shape, lambda: _read_luminance(source))
 
 
+def read_orientation(path: Path) -> int:
+    with open_raster(path) as image:
+        return _get_orientation(image)
+
+
 def read_mask_pixels(path: Path) -> np.ndarray:
     """Return grey values or palette indices of shape `(rows, columns)`, or 8-bit RGBA of shape `(rows, columns, 4)`."""
     if tiff.is_tiff(path):

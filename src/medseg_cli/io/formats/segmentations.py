@@ -32,8 +32,8 @@ def read_annotation(path: Path, geometry: ImageGeometry) -> Annotation:
         geometry.grid.ndim == 2 and grid.shape == geometry.volume_grid.shape
     ):  # Slicer may use a raster's dpi as its spacing
         grid = geometry.volume_grid if (grid.get_index_transform(geometry.volume_grid).diagonal() > 0).all() else grid
-    _check_inside_image(layers, grid, geometry.volume_grid)
-    resampled = [_resample_layer(layer, grid, geometry.volume_grid) for layer in np.moveaxis(layers, -1, 0)]
+    check_inside_image(layers, grid, geometry.volume_grid)
+    resampled = [resample_layer(layer, grid, geometry.volume_grid) for layer in np.moveaxis(layers, -1, 0)]
     segments_by_name = defaultdict(list)
     for index in range(segment_count):
         name = normalize_name(fields.get(f"Segment{index}_Name")) or normalize_name(fields[f"Segment{index}_ID"])
@@ -65,7 +65,7 @@ def encode_segmentation(labels: LabelMap, geometry: ImageGeometry) -> bytes:
     return volumes.encode_volume(layers, geometry.volume_grid, ".nrrd", fields)
 
 
-def _check_inside_image(layers: np.ndarray, grid: Grid, image_grid: Grid) -> None:
+def check_inside_image(layers: np.ndarray, grid: Grid, image_grid: Grid) -> None:
     foreground = np.flatnonzero(layers)
     sample = np.unravel_index(foreground[:: len(foreground) // _SAMPLE_COUNT + 1], layers.shape)[:3]
     indices = affine.transform_points(grid.get_index_transform(image_grid), np.column_stack(sample).astype(float))
@@ -74,7 +74,7 @@ def _check_inside_image(layers: np.ndarray, grid: Grid, image_grid: Grid) -> Non
         raise ValueError(f"{is_outside.mean():.0%} of the segmentation lies outside its image; check the image file")
 
 
-def _resample_layer(layer: np.ndarray, grid: Grid, image_grid: Grid) -> np.ndarray:
+def resample_layer(layer: np.ndarray, grid: Grid, image_grid: Grid) -> np.ndarray:
     image_to_layer = image_grid.get_index_transform(grid)
     if grid.shape == image_grid.shape and np.allclose(image_to_layer, np.eye(4), rtol=0, atol=1e-5):
         return layer

@@ -56,6 +56,11 @@ def read_header(path: Path) -> ImageHeader:
     return header
 
 
+def read_orientation(path: Path) -> int:
+    with _open_page(path) as page:
+        return int(page.tags.valueof("Orientation", 1))
+
+
 def read_mask_pixels(path: Path) -> np.ndarray:
     """As `raster.read_mask_pixels`. Stored values are ids, so neither a palette nor WhiteIsZero is applied."""
     with _open_page(path) as page:
