@@ -1,6 +1,8 @@
 """Loading from `encoder.directory`, and commands that run without the weights."""
 
 import shutil
+import subprocess
+import sys
 
 import h5py
 import numpy as np
@@ -93,10 +95,12 @@ def test_commands_without_weights_fail_with_one_line_and_change_nothing(medseg, 
     }
 
 
-def test_features_without_weights_warn_and_leave_the_tokens_to_later_stages(medseg, tmp_path, use_empty_cache):
+def test_features_without_weights_warn_and_leave_the_tokens_to_later_stages(tmp_path, use_empty_cache):
     write_template(tmp_path, generate_hand(0, size=80))
     use_empty_cache()
-    result = medseg("features", tmp_path / "images", "-o", tmp_path / "x.h5", "--set", "encoder.directory=missing")
+    arguments = "features", "images", "-o", "x.h5", "--set", "encoder.directory=missing"
+    command = sys.executable, "-m", "medseg_cli", *arguments
+    result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True)
     assert "no tokens are stored" in result.stderr and read_image(tmp_path / "x.h5").embedding is None
 
 
