@@ -1,3 +1,8 @@
+import shutil
+import subprocess
+from dataclasses import replace
+
+import highdicom
 import numpy as np
 import PIL.Image
 import pydicom
@@ -75,7 +80,7 @@ class ExportStudy:
         dataset.save_as(path, enforce_file_format=True)
         return path
 
-    def write_series(self, depths, shape=(10, 12)):
+    def write_series(self, depths, shape=(10, 12), **attributes):
         """Coronal CT slices, whose file names are not in spatial order."""
         for number, depth in zip(np.random.default_rng(0).permutation(len(depths)), depths, strict=True):
             self.write_dicom(
@@ -83,20 +88,40 @@ class ExportStudy:
                 shape,
                 SOPClassUID=CTImageStorage,
                 Modality="CT",
-                FrameOfReferenceUID="1.2.5",
                 PixelSpacing=[0.5, 0.8],
                 ImagerPixelSpacing=None,
                 ImageOrientationPatient=[1, 0, 0, 0, 0, -1],
                 ImagePositionPatient=[10, 20 + depth, 30],
+                **{"FrameOfReferenceUID": "1.2.5"} | attributes,
             )
         return self.directory / "scans/a"
 
-    def add_case(self, path, labels=None, landmarks=None, exports=(), **fields):
-        (source,) = self.store.register_sources([find_case(path)], "medseg transfer")
+    def write_multi_frame(self, depths):
+        """An enhanced CT with the orientation in each frame's functional groups."""
+        shared_groups, frame_groups = pydicom.Dataset(), [pydicom.Dataset() for _ in depths]
+        shared_groups.PixelMeasuresSequence = highdicom.PixelMeasuresSequence([0.5, 0.8], 2)
+        for groups, z in zip(frame_groups, depths, strict=True):
+            groups.PlaneOrientationSequence = highdicom.PlaneOrientationSequence("PATIENT", [1, 0, 0, 0, 1, 0])
+            groups.PlanePositionSequence = highdicom.PlanePositionSequence("PATIENT", [0, 0, z])
+        return self.write_dicom(
+            shape=(len(depths), 10, 16),
+            SOPClassUID=pydicom.uid.EnhancedCTImageStorage,
+            Modality="CT",
+            FrameOfReferenceUID="1.2.5",
+            ImagerPixelSpacing=None,
+            SharedFunctionalGroupsSequence=[shared_groups],
+            PerFrameFunctionalGroupsSequence=frame_groups,
+        )
+
+    def add_case(self, path, labels=None, landmarks=None, exports=(), image_sides=(), **fields):
+        source = find_case(path)
+        sides = [replace(source, stem=f"{source.stem}_{side}", image_side=side) for side in image_sides]
+        sources = self.store.register_sources(sides or [source], "medseg transfer")
         self.store.start_run(RunRecord("medseg transfer", Settings(), tuple(exports)))
         result = Result(1.0, labels=labels, landmarks=landmarks, **fields)
         provenance = Provenance(Settings(), {"image": source.hash_files()})
-        self.store.save_prediction(source, read_image(source), result, provenance, PredictionOrigin())
+        for source in sources:
+            self.store.save_prediction(source, read_image(source), result, provenance, PredictionOrigin())
 
     def run_export(self, format_name, *arguments, status=0):
         command = ("export", self.store.directory, "--to", format_name, "-o", self.output, *arguments)
@@ -116,6 +141,19 @@ def study(tmp_path, medseg, monkeypatch):
 
     monkeypatch.setattr("medseg_cli.pipeline.child.run_in_child", run_inline)
     return ExportStudy(tmp_path, medseg)
+
+
+@pytest.fixture
+def list_dicom_errors():
+    if not shutil.which("dciodvfy"):
+        pytest.skip("dciodvfy of dicom3tools is not installed")
+
+    def list_dicom_errors(path):
+        lines = subprocess.run(["dciodvfy", path], capture_output=True, text=True, errors="replace").stderr.splitlines()
+        assert {"Segmentation", "ComprehensiveSR", "Comprehensive3DSR"} & set(lines), lines
+        return [line for line in lines if "Error" in line]
+
+    return list_dicom_errors
 
 
 @pytest.fixture

@@ -1,6 +1,9 @@
 """highdicom writes the files. GDCM, through SimpleITK, reads their pixels, and pydicom their attributes."""
 
 import importlib
+import subprocess
+import sys
+from pathlib import Path
 
 import highdicom
 import numpy as np
@@ -9,7 +12,7 @@ import pytest
 import SimpleITK as sitk
 
 from medseg_cli.core.annotation import Annotation, LabelMap
-from medseg_cli.exports import dicom_seg
+from medseg_cli.exports import dicom_object
 from medseg_cli.io.images import read_image
 
 
@@ -94,7 +97,7 @@ def test_frames_of_a_multi_frame_volume_follow_their_positions(study):
 
 
 def test_no_warning_quotes_the_patient_name(study, recwarn):
-    importlib.reload(dicom_seg)  # pytest resets the warning filters for each test
+    importlib.reload(dicom_object)  # pytest resets the warning filters for each test
     study.add_case(study.write_dicom(PatientName="Anonymous"), study.create_labels((30, 40)))
     study.run_export("dicom-seg")
     assert not [warning for warning in recwarn if "Anonymous" in str(warning.message)]
@@ -133,3 +136,50 @@ def test_unusable_sources_fail_only_their_cases(study):
     assert "raster.png: is not DICOM" in raster
     assert "replaced.dcm: is no longer the image" in replaced
     assert study.list_exported_files() == ["valid.dcm"]
+
+
+@pytest.mark.parametrize(
+    "attributes",
+    [
+        {"PatientOrientation": ["L", "F"], "PixelSpacing": [0.2, 0.3], "FrameOfReferenceUID": "1.2.5"},
+        {"SOPClassUID": pydicom.uid.XRayAngiographicImageStorage, "Modality": "XA"},
+        {"SOPClassUID": "1.2.826.0.1.3680043.2.1", "PatientOrientation": "LF"},
+        {
+            "FrameOfReferenceUID": "1.2.5",
+            "ImageOrientationPatient": [1, 0, 0, 0, 0, -1],
+            "ImagePositionPatient": [0] * 3,
+        },
+        {"PatientSex": "U", "PatientBirthDate": "00000000", "StudyTime": "14:04:38", "PatientAge": "45"},
+    ],
+)
+@pytest.mark.filterwarnings("ignore:Invalid value")
+def test_radiograph_seg_is_valid(study, list_dicom_errors, attributes):
+    study.add_case(path := study.write_dicom(**attributes), study.create_labels((30, 40)))
+    study.run_export("dicom-seg")
+    assert list_dicom_errors(study.output / "a.dcm") == []
+    (reference,), source = pydicom.dcmread(study.output / "a.dcm").SourceImageSequence, pydicom.dcmread(path)
+    assert reference.ReferencedSOPClassUID == source.SOPClassUID
+    assert reference.ReferencedSOPInstanceUID == source.SOPInstanceUID
+
+
+@pytest.mark.parametrize(
+    "write_source",
+    [
+        lambda study: study.write_series([0, 2, 4, 6], SpacingBetweenSlices=-5, FrameOfReferenceUID=None),
+        lambda study: study.write_series([0, 0.6, 1.3, 1.9, 2.5], SliceThickness=1.25),
+        lambda study: study.write_multi_frame([6, 4, 2, 0]),
+    ],
+    ids=["stale-spacing", "rounded-positions", "multi-frame"],
+)
+def test_volume_seg_is_valid_and_dcmqi_reads_it_onto_the_image(study, list_dicom_errors, tmp_path, write_source):
+    grid = read_image(path := write_source(study)).grid
+    ids = np.random.default_rng(0).integers(0, 3, grid.shape, np.uint8)
+    study.add_case(path, LabelMap(ids, {1: "femur", 2: "tibia"}))
+    study.run_export("dicom-seg")
+    assert list_dicom_errors(study.output / "a.dcm") == []
+    converter = Path(sys.executable).with_name("segimage2itkimage")
+    subprocess.run([converter, "--inputDICOM", study.output / "a.dcm", "--outputDirectory", tmp_path], check=True)
+    volumes = [sitk.ReadImage(path) for path in tmp_path.glob("*.nrrd")]
+    np.testing.assert_array_equal(sum(map(sitk.GetArrayFromImage, volumes)), ids)
+    np.testing.assert_allclose(volumes[0].GetSpacing()[::-1], grid.spacing, rtol=1e-4)
+    np.testing.assert_allclose(volumes[0].GetOrigin()[::-1], grid.index_to_world[:3, 3], atol=1e-4)

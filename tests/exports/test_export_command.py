@@ -2,6 +2,7 @@ import gzip
 
 import numpy as np
 import PIL.Image
+import pydicom
 import pytest
 import SimpleITK as sitk
 
@@ -32,7 +33,7 @@ def test_filters_select_cases(study, arguments, expected_ids):
     for state in ("accepted", "rejected"):
         study.store.set_review_state(state, state)
     study.store.save_correction("corrected", Annotation(LabelMap(1 - LABELS.ids, LABELS.names)))
-    assert study.run_export("imagej", *arguments.split()) == ""
+    assert f"left out {5 - len(expected_ids.split())} of 5 cases" in study.run_export("imagej", *arguments.split())
     assert study.list_exported_files() == [f"{case_id}.zip" for case_id in expected_ids.split()]
 
 
@@ -91,12 +92,13 @@ def test_case_without_the_required_part_fails(study):
     assert study.list_exported_files() == []
 
 
-def test_only_dicom_seg_carries_patient_tags(study):
+def test_only_dicom_objects_carry_patient_tags(study):
     study.add_case(study.write_dicom(PatientID="PATIENT-0042"), LABELS, Landmarks(("p",), np.ones((1, 2))))
     for name in (name for name, export_format in FORMATS.items() if 2 in export_format.ndims):
         study.run_export(name)
     assert [name for name in study.list_exported_files() if b"PATIENT-0042" in read_content(study.output / name)] == [
-        "a.dcm"
+        "a.dcm",
+        "a.sr.dcm",
     ]
 
 
@@ -112,3 +114,37 @@ def test_result_directory_holds_the_same_files_as_an_export(study, contents):
         study.output = study.directory / name
         study.run_export(name)
         assert contents(study.output) == contents(study.store.directory / name)
+
+
+def test_final_format_holds_only_ok_cases_and_loses_those_that_no_longer_qualify(study):
+    study.add_case(study.write_dicom("a.dcm"), LABELS)
+    study.add_case((study.directory / "scans/a.dcm").copy(study.directory / "scans/copy.dcm"), LABELS)
+    study.add_case(study.write_dicom("flagged.dcm"), LABELS, review_reason="unusual pose")
+    study.add_case(study.write_dicom("knee.dcm"), LABELS, review_reason="other anatomy", is_other_anatomy=True)
+    study.run_export("dicom-seg", "--status", "ok", "--status", "review")
+    assert study.list_exported_files() == ["a.dcm", "flagged.dcm"]
+    reasons = "1 with status duplicate, 1 with status other-anatomy, 1 with status review"
+    assert f"left out 3 of 4 cases: {reasons}" in study.run_export("dicom-seg")
+    assert study.list_exported_files() == ["a.dcm"]
+    study.store.set_review_state("a", "rejected")
+    assert "1 with status rejected" in study.run_export("dicom-seg", status=2)
+    assert study.list_exported_files() == []
+
+
+def test_corrected_selects_a_case_only_once_every_part_is_checked(study):
+    ids = np.repeat([[1, 0, 2, 0]], 10, axis=1).repeat(30, axis=0).astype(np.uint8)
+    study.add_case(study.write_dicom(), LabelMap(ids.copy(), {1: "edited", 2: "predicted"}))
+    ids[:, 10] = 1
+    study.store.save_correction("a", Annotation(LabelMap(ids, {1: "edited", 2: "predicted"})))
+    assert "review state partly-corrected" in study.run_export("dicom-seg", "--review-state", "corrected", status=2)
+    study.store.set_review_state("a", "accepted")
+    study.run_export("dicom-seg", "--review-state", "corrected")
+    segments = pydicom.dcmread(study.output / "a.dcm").SegmentSequence
+    assert [segment.SegmentAlgorithmType for segment in segments] == ["SEMIAUTOMATIC", "AUTOMATIC"]
+
+
+def test_surface_without_a_spacing_is_refused(study):
+    storage_class = pydicom.uid.MultiFrameGrayscaleWordSecondaryCaptureImageStorage
+    path = study.write_dicom(shape=(8, 10, 12), SOPClassUID=storage_class, Modality="OT", ImagerPixelSpacing=None)
+    study.add_case(path, study.create_labels((8, 10, 12)))
+    assert "has no spacing, but stl is in millimetres" in study.run_export("stl", status=1)

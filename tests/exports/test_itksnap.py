@@ -1,10 +1,13 @@
 import shlex
 
 import numpy as np
+import PIL.ExifTags
+import PIL.Image
 import pytest
 import SimpleITK as sitk
 
 from medseg_cli.core.annotation import LabelMap
+from medseg_cli.io.images import read_image
 
 
 @pytest.mark.parametrize("overlap", [False, True])
@@ -25,3 +28,23 @@ def test_volumes_lie_on_the_image_and_every_label_is_described(study, overlap):
 def test_id_over_16_bits_is_refused(study):
     study.add_case(study.write_volume(), LabelMap(np.full((8, 10, 12), 70_000, np.int32), {70_000: "bone"}))
     assert "id 70000 is over ITK-SNAP's limit" in study.run_export("itksnap", status=1)
+
+
+@pytest.mark.parametrize("depths", [(6, 4, 2, 0), (6, 2, 4, 0), (0, 1, 2, 3, 5, 7, 9)])
+def test_labels_follow_the_stored_frames(study, depths):
+    pixels = read_image(path := study.write_multi_frame(depths)).pixels
+    study.add_case(path, LabelMap((pixels > 2000).astype(np.uint8), {1: "bone"}))
+    study.run_export("itksnap")
+    image, labels = (sitk.GetArrayFromImage(sitk.ReadImage(path)) for path in (path, study.output / "a.nii.gz"))
+    np.testing.assert_array_equal(labels, image > 2000)
+
+
+@pytest.mark.parametrize("orientation", [3, 6, 7])
+def test_labels_follow_the_stored_pixels_despite_an_exif_orientation(study, orientation):
+    image = PIL.Image.open(path := study.write_png()).copy()
+    (exif := PIL.Image.Exif())[PIL.ExifTags.Base.Orientation] = orientation
+    image.save(path, exif=exif)
+    study.add_case(path, LabelMap((read_image(path).pixels > 128).astype(np.uint8), {1: "bone"}))
+    study.run_export("itksnap")
+    image, labels = (sitk.GetArrayFromImage(sitk.ReadImage(path)) for path in (path, study.output / "a.nii.gz"))
+    np.testing.assert_array_equal(labels[0], image > 128)

@@ -51,3 +51,45 @@ def test_dataset_consists_of_exactly_the_latest_selection(study):
     assert study.list_exported_files() == ["dataset.json", "imagesTr/b_0000.png", "labelsTr/b.png"]
     description = json.loads((study.output / "dataset.json").read_text())
     assert (description["numTraining"], description["labels"]) == (1, {"background": 0, "background (structure)": 1})
+
+
+@pytest.mark.parametrize(
+    ("input_type", "arguments", "expected_channel", "expected_warning"),
+    [
+        ("dicom", (), "CT", ""),
+        ("hounsfield", (), "CT", "exporting as CT"),
+        ("hounsfield", ("--modality", "other"), "intensity", ""),
+        ("uniform", (), "intensity", "not exporting as CT"),
+        ("uniform", ("--modality", "ct"), "CT", ""),
+    ],
+)
+def test_channel_is_ct_by_statement_or_announced_inference(
+    study, input_type, arguments, expected_channel, expected_warning
+):
+    path = study.write_series([0, 2, 4, 6]) if input_type == "dicom" else study.write_volume()
+    if input_type == "hounsfield":
+        sitk.WriteImage(sitk.Cast(sitk.ReadImage(path) > 0, sitk.sitkInt16) * 1040 - 1000, path)
+    study.add_case(path, study.create_labels(read_image(path).grid.shape))
+    message = study.run_export("nnunet", *arguments)
+    assert expected_warning in message and bool(message) == bool(expected_warning)
+    assert json.loads((study.output / "dataset.json").read_text())["channel_names"] == {"0": expected_channel}
+
+
+@pytest.mark.parametrize(
+    ("attributes", "message"),
+    [({"Modality": "CT"}, "b is CT but a is not"), ({"ImagerPixelSpacing": None}, "no spacing")],
+)
+def test_inconsistent_images_are_refused(study, attributes, message):
+    for path in (study.write_dicom(), study.write_dicom("b.dcm", **attributes)):
+        study.add_case(path, study.create_labels((30, 40)))
+    assert message in study.run_export("nnunet", status=1)
+    assert study.list_exported_files() == []
+
+
+def test_bilateral_cases_share_no_pixel(study):
+    pixels = read_image(path := study.write_png()).pixels
+    study.add_case(path, LabelMap((pixels > 128).astype(np.uint8), {1: "bone"}), image_sides=("left", "right"))
+    study.run_export("nnunet")
+    for directory, expected in (("imagesTr", pixels), ("labelsTr", pixels > 128)):
+        halves = [read_array(path) for path in sorted((study.output / directory).iterdir())]
+        np.testing.assert_array_equal(np.hstack(halves), expected)

@@ -12,7 +12,7 @@ def test_specimens_share_one_order_and_carry_their_scale(study):
     reordered = Landmarks(("p", "q"), LANDMARKS.points[::-1])
     study.add_case(study.write_png("b.png"), landmarks=reordered, landmark_missing=np.array([True, False]))
     study.add_case(study.write_dicom("c.dcm", ImagerPixelSpacing=[0.4, 0.2]), landmarks=LANDMARKS)
-    study.run_export("tps")
+    study.run_export("tps", "--status", "ok", "--status", "review")  # a missing landmark flags its case
     assert (study.output / "landmarks.tps").read_text().splitlines() == [
         *("LM=2", "20.50000 25.75000", "1.00000 1.00000", "IMAGE=a.dcm", "ID=a", "SCALE=0.2"),
         *("LM=2", "20.50000 25.75000", "-1 -1", "IMAGE=b.png", "ID=b"),
@@ -26,7 +26,7 @@ def test_specimens_share_one_order_and_carry_their_scale(study):
 def test_volume_landmarks_are_in_lps_millimetres(study):
     points = np.array([[1.0, 2, 3], [np.nan] * 3])
     study.add_case(image_path := study.write_volume(), landmarks=Landmarks(("p", "missing"), points))
-    study.run_export("tps")
+    study.run_export("tps", "--status", "ok", "--status", "review")  # a missing landmark flags its case
     header, position, missing, *_ = (study.output / "landmarks.tps").read_text().splitlines()
     assert (header, missing) == ("LM3=2", "NA NA NA")
     expected_position = sitk.ReadImage(image_path).TransformIndexToPhysicalPoint((3, 2, 1))

@@ -1,16 +1,25 @@
 """The input of the export writers."""
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Literal
 
 from medseg_cli.core.annotation import Annotation, LabelMap
 from medseg_cli.core.image import Image
 from medseg_cli.core.label_layers import replace_ids
-from medseg_cli.core.review import ReviewState
 from medseg_cli.io.cases import Source
+from medseg_cli.io.formats import dicom, raster, volumes
 from medseg_cli.io.formats.geometry import ImageGeometry
+from medseg_cli.measurements.definitions import Definitions
 
 type CaseLoader = Callable[[], Iterator[ExportCase]]  # each call streams all cases again
+type AlgorithmType = Literal["AUTOMATIC", "SEMIAUTOMATIC", "MANUAL"]
+
+
+@dataclass(frozen=True)
+class ExportOptions:
+    definitions: Definitions | None = None
+    modality: str | None = None  # "ct" or "other", in place of what the images state
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,11 +31,24 @@ class ExportCase:
     load_image: Callable[[], Image]
     source: Source | None = None
     image_name: str = ""  # the file name by which a data set refers to the image
-    review_state: ReviewState = ""
+    algorithm_types: Mapping[tuple[str, ...], AlgorithmType] = field(default_factory=dict)  # by a part's kind and name
+    truncated_names: Collection[str] = ()
+    options: ExportOptions = ExportOptions()
 
     @property
     def case_id(self) -> str:
         return self.geometry.stem
+
+    @property
+    def image_side(self) -> str:
+        return self.source.image_side if self.source else ""
+
+    @property
+    def is_dicom(self) -> bool:
+        """It reads the input file only if its suffix is unknown."""
+        if not self.source or self.source.files[0].name.lower().endswith((*raster.SUFFIXES, *volumes.SUFFIXES)):
+            return False
+        return dicom.is_dicom(self.source.files[0])
 
     @property
     def labels(self) -> LabelMap:

@@ -3,34 +3,49 @@
 import json
 from collections import Counter
 from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from medseg_cli.core import affine
 from medseg_cli.core.annotation import LabelMap, get_id_dtype
+from medseg_cli.core.errors import InputError
 from medseg_cli.core.image import Grid
 from medseg_cli.exports.case import CaseLoader, ExportCase, assign_dataset_ids, renumber_labels
+from medseg_cli.exports.modality import Modality, detect_modality, is_ct_dataset
 from medseg_cli.exports.registry import Files
 from medseg_cli.io.formats import raster, volumes
+from medseg_cli.methods import bilateral
 
 _RESERVED_NAMES = ("background", "ignore")
 _SLICE_THICKNESS_FACTOR = 999  # nnU-Net takes the axis of largest spacing as the one across 2D images
 
 
+@dataclass(frozen=True)
+class _ImageProperties:
+    fits_png: bool
+    has_spacing: bool
+    modality: Modality
+
+
 def encode_dataset(load_cases: CaseLoader) -> Iterator[tuple[str | None, Files]]:
     """nnU-Net requires consecutive label values and one file type for all cases."""
+    properties = {case.case_id: _inspect_image(case) for case in load_cases()}
+    _check_spacings(properties)
+    is_ct = is_ct_dataset({case_id: item.modality for case_id, item in properties.items()})
     original_ids = assign_dataset_ids(load_cases())
     ids = {name: label for label, name in enumerate(sorted(original_ids, key=original_ids.__getitem__), 1)}
-    suffix = ".png" if all(map(_fits_png, load_cases())) else ".nii.gz"
+    suffix = ".png" if all(item.fits_png for item in properties.values()) else ".nii.gz"
     values_by_combination: dict[tuple[int, ...], int] = {(label,): label for label in ids.values()}
     pixel_counts: Counter[int] = Counter()
-    case_count = 0
     for case in load_cases():
-        values = _merge_layers(renumber_labels(case.labels, ids), values_by_combination)
+        # One side of a bilateral image is cropped, since the other side's structures would count as background.
+        sample = bilateral.create_template(case.case_id, case.load_image(), case.annotation, case.image_side)
+        assert sample.labels
+        values = _merge_layers(renumber_labels(sample.labels, ids), values_by_combination)
         pixel_counts.update(dict(zip(*np.unique_counts(values[values > 0]), strict=True)))
-        case_count += 1
-        image_data, label_data = (_encode_array(array, case, suffix) for array in (case.load_image().pixels, values))
+        image_data, label_data = (_encode_array(array, case, suffix) for array in (sample.image.pixels, values))
         yield (
             case.case_id,
             {
@@ -39,18 +54,28 @@ def encode_dataset(load_cases: CaseLoader) -> Iterator[tuple[str | None, Files]]
             },
         )
     description = {
-        "channel_names": {"0": "intensity"},
+        "channel_names": {"0": "CT" if is_ct else "intensity"},
         **_describe_labels(ids, values_by_combination, pixel_counts),
-        "numTraining": case_count,
+        "numTraining": len(properties),
         "file_ending": suffix,
     }
     yield None, {"dataset.json": json.dumps(description, indent=2).encode()}
 
 
-def _fits_png(case: ExportCase) -> bool:
-    grid = case.geometry.grid
+def _inspect_image(case: ExportCase) -> _ImageProperties:
+    grid, pixels = case.geometry.grid, case.load_image().pixels
     has_unit_pixels = not grid.spacing_source and np.array_equal(grid.index_to_world, np.eye(3))
-    return has_unit_pixels and case.load_image().pixels.dtype in (np.uint8, np.uint16)
+    fits_png = has_unit_pixels and pixels.dtype in (np.uint8, np.uint16)
+    return _ImageProperties(fits_png, bool(grid.spacing_source), detect_modality(case, pixels))
+
+
+def _check_spacings(properties: dict[str, _ImageProperties]) -> None:
+    case_ids = [case_id for case_id, item in properties.items() if not item.has_spacing]
+    if 0 < len(case_ids) < len(properties):
+        raise InputError(
+            f"{len(case_ids)} of {len(properties)} images, such as {case_ids[0]}, have no spacing, so nnU-Net would "
+            "resample them as 1 mm pixels; repeat the run with --spacing"
+        )
 
 
 def _encode_array(array: np.ndarray, case: ExportCase, suffix: str) -> bytes:
@@ -59,7 +84,7 @@ def _encode_array(array: np.ndarray, case: ExportCase, suffix: str) -> bytes:
         return raster.encode_png(array)
     if grid.ndim == 2:
         spacing = [_SLICE_THICKNESS_FACTOR * grid.spacing.max(), *grid.spacing]
-        grid = Grid((1, *grid.shape), affine.build_matrix(np.diag(spacing)), grid.spacing_source)
+        grid = Grid((1, *array.shape), affine.build_matrix(np.diag(spacing)), grid.spacing_source)
     return volumes.encode_volume(array, grid, suffix, reference=case.source.path if case.source else None)
 
 

@@ -24,6 +24,8 @@ class ExportFormat:
     required_part: Literal["labels", "landmarks"] | None = None
     is_dataset: bool = False
     needs_input_file: bool = False  # whether the format copies or references the case's input image
+    is_final: bool = False  # whether its reader uses the annotation as it is, instead of correcting it
+    needs_volume_spacing: bool = False  # whether its 3D coordinates are read as millimetres
 
     def load_writer(self) -> Any:
         module = importlib.import_module(f"{__package__}.{self.module_name}")
@@ -36,12 +38,13 @@ class ExportFormat:
 FORMATS = {
     "labelme": ExportFormat("labelme", (2,)),
     "slicer": ExportFormat("slicer"),
-    "coco": ExportFormat("coco", (2,), is_dataset=True),
-    "stl": ExportFormat("stl", (3,), "labels"),
-    "dicom-seg": ExportFormat("dicom_seg", required_part="labels", needs_input_file=True),
-    "nnunet": ExportFormat("nnunet", required_part="labels", is_dataset=True, needs_input_file=True),
+    "coco": ExportFormat("coco", (2,), is_dataset=True, is_final=True),
+    "stl": ExportFormat("stl", (3,), "labels", is_final=True, needs_volume_spacing=True),
+    "dicom-seg": ExportFormat("dicom_seg", required_part="labels", needs_input_file=True, is_final=True),
+    "dicom-sr": ExportFormat("dicom_sr", needs_input_file=True, is_final=True),
+    "nnunet": ExportFormat("nnunet", required_part="labels", is_dataset=True, needs_input_file=True, is_final=True),
     "imagej": ExportFormat("imagej", (2,)),
-    "tps": ExportFormat("tps", required_part="landmarks", is_dataset=True),
+    "tps": ExportFormat("tps", required_part="landmarks", is_dataset=True, is_final=True, needs_volume_spacing=True),
     "itksnap": ExportFormat("itksnap", required_part="labels"),
 }
 RESULT_FORMATS = ("labelme", "slicer", "coco", "stl")  # those that --export keeps up to date in a result directory

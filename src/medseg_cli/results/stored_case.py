@@ -9,10 +9,12 @@ from medseg_cli.core.identity import ImageIdentity
 from medseg_cli.core.image import Grid, Image
 from medseg_cli.core.result import Result
 from medseg_cli.core.review import CaseSummary
-from medseg_cli.exports.case import ExportCase
+from medseg_cli.exports.case import AlgorithmType, ExportCase
 from medseg_cli.history.case import CaseHistory
+from medseg_cli.history.revisions import Key
 from medseg_cli.io.cases import Source, get_stem
 from medseg_cli.io.formats.geometry import ImageGeometry
+from medseg_cli.measurements.evaluation import get_truncated_names
 from medseg_cli.results.case import CaseFiles
 from medseg_cli.results.case_state import CaseState
 from medseg_cli.results.records import CaseRecord, escape_text
@@ -30,6 +32,7 @@ class StoredCase:
     source: Source | None
     summary: CaseSummary
     history: CaseHistory
+    is_template: bool  # the image was a template of the run that predicted it
 
     @property
     def annotation(self) -> Annotation:
@@ -52,6 +55,11 @@ class StoredCase:
     def revision(self) -> str:
         return self.summary.revision
 
+    def is_template_part(self, key: Key) -> bool:
+        """Whether the part's prediction is a copy of this image's annotation in the atlas, which has confidence 1."""
+        predicted = self.history.predicted_parts.get(key)
+        return bool(predicted and predicted.confidence == 1 and self.is_template and not self.history.is_self_trained)
+
 
 def build_stored_case(
     files: CaseFiles, state: CaseState, result: Result | None = None, record: CaseRecord | None = None
@@ -60,9 +68,8 @@ def build_stored_case(
     result = result or state.build_result()
     record = record or files.describe_state(state, result)
     summary = files.summarize_case(record)
-    return StoredCase(
-        files.case_id, result, state.prediction, state.geometry, files.get_source(record), summary, state.case
-    )
+    source, is_template = files.get_source(record), state.origin.is_template
+    return StoredCase(files.case_id, result, state.prediction, state.geometry, source, summary, state.case, is_template)
 
 
 def build_export_case(case: StoredCase, load_image: Callable[[], Image]) -> ExportCase:
@@ -70,4 +77,17 @@ def build_export_case(case: StoredCase, load_image: Callable[[], Image]) -> Expo
     if case.source and (path := case.source.path).suffix.lower() not in hdf5.SUFFIXES:
         suffix = "" if case.source.slices else escape_text(path.name).removeprefix(get_stem(path))
     image_name = case.case_id + suffix
-    return ExportCase(case.geometry, case.annotation, load_image, case.source, image_name, case.summary.review_state)
+    algorithm_types = {key: _get_algorithm_type(case, key) for key in case.history.parts}
+    truncated_names = get_truncated_names(case.result)
+    return ExportCase(
+        case.geometry, case.annotation, load_image, case.source, image_name, algorithm_types, truncated_names
+    )
+
+
+def _get_algorithm_type(case: StoredCase, key: Key) -> AlgorithmType:
+    """Accepting a part does not change how it was made."""
+    if case.is_template_part(key):
+        return "MANUAL"
+    if case.history.parts[key].state == "edited":
+        return "SEMIAUTOMATIC" if key in case.history.predicted_parts else "MANUAL"
+    return "AUTOMATIC"

@@ -18,17 +18,21 @@ from medseg_cli.exports.registry import FORMATS
 @click.option(
     "--status",
     "statuses",
-    type=click.Choice(["ok", "review", "rejected", "stale"]),
+    type=click.Choice(["ok", "review", "rejected", "stale", "duplicate", "other-anatomy"]),
     multiple=True,
-    default=["ok", "review"],
-    help="Export the cases with this status. Repeatable. Default: ok and review.",
+    help="Export the cases with this status. Repeatable. Default: ok, and review too for "
+    f"{', '.join(name for name, export_format in FORMATS.items() if not export_format.is_final)}.",
 )
 @click.option(
     "--review-state",
     "review_states",
-    type=click.Choice(["unreviewed", "accepted", "corrected", "template"]),
+    type=click.Choice(["unreviewed", "accepted", "corrected", "partly-corrected", "template"]),
     multiple=True,
     help="Export only the cases in this review state. Repeatable.",
+)
+@shared.define_option()
+@click.option(
+    "--modality", type=click.Choice(["ct", "other"]), help="For nnunet: whether the images are CT. Default: detected."
 )
 def export(
     options: shared.Options,
@@ -37,14 +41,23 @@ def export(
     output: Path,
     statuses: tuple[str, ...],
     review_states: tuple[str, ...],
+    define: str | None,
+    modality: str | None,
 ) -> None:
     """Write results, with their corrections, for another program.
 
-    A DICOM SEG carries the patient and study tags of its source images. No other format does.
+    A DICOM SEG or SR carries the patient and study tags of its source images. No other format does.
     """
+    from medseg_cli.exports.case import ExportOptions
+    from medseg_cli.measurements.definitions import load_definitions
     from medseg_cli.pipeline.export import export_results
+    from medseg_cli.pipeline.export_selection import CaseFilter
 
-    review_states = tuple("" if state == "unreviewed" else state for state in review_states)
+    for option, value, expected_format in (("--define", define, "dicom-sr"), ("--modality", modality, "nnunet")):
+        if value and format_name != expected_format:
+            raise click.UsageError(f"{option} applies only to --to {expected_format}.")
+    case_filter = CaseFilter(FORMATS[format_name], statuses, review_states)
+    export_options = ExportOptions(load_definitions(define) if define else None, modality)
     shared.report_outcome(
-        export_results(result_directory, format_name, output, statuses, review_states, options.workers)
+        export_results(result_directory, format_name, output, case_filter, export_options, options.workers)
     )
