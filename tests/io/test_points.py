@@ -3,6 +3,7 @@ import io
 import random
 
 import numpy as np
+import PIL.Image
 import pytest
 
 from medseg_cli.core import affine
@@ -10,6 +11,7 @@ from medseg_cli.core.annotation import Landmarks
 from medseg_cli.core.errors import InputError
 from medseg_cli.core.image import Grid
 from medseg_cli.io import annotations, tables
+from medseg_cli.io.atlas import read_atlas
 from medseg_cli.io.formats.geometry import ImageGeometry
 from medseg_cli.io.images import read_image
 from medseg_cli.io.points import format_landmarks, read_point_table
@@ -254,3 +256,13 @@ def test_random_dialect_reads_exactly(files, seed):
         files.write_text("a.csv", buffer.getvalue(), rng.choice(["utf-8-sig", "utf-16", "cp1252"]))
     )
     assert (tuple(table.names), table.coordinates.tolist()) == (names, coordinates)
+
+
+def test_imagej_table_of_an_image_with_an_exif_orientation_is_ambiguous(tmp_path):
+    (exif := PIL.Image.Exif())[0x0112] = 3
+    PIL.Image.fromarray(np.eye(16, dtype=np.uint8) * 255).save(image_path := tmp_path / "a.jpg", exif=exif)
+    (table_path := tmp_path / "a.csv").write_text(" ,X,Y\n1,2.5,3.5\n")
+    with pytest.raises(InputError, match="which ImageJ ignores"):
+        read_atlas(None, [(image_path, table_path)])
+    table_path.write_text("name,x,y\napex,2,3\n")
+    assert read_atlas(None, [(image_path, table_path)])[0].landmarks.points.tolist() == [[3, 2]]

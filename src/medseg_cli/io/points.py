@@ -16,7 +16,7 @@ from medseg_cli.core.errors import InputError
 from medseg_cli.core.image import Grid
 from medseg_cli.core.limits import MAX_LANDMARKS, wrap_read_errors
 from medseg_cli.io import tables
-from medseg_cli.io.formats import point_units
+from medseg_cli.io.formats import exif, point_units
 from medseg_cli.io.formats.geometry import ImageGeometry
 from medseg_cli.io.formats.header import get_millimetres_per_unit
 
@@ -75,6 +75,11 @@ class _Header:
 def read_points(path: Path, geometry: ImageGeometry) -> Annotation:
     table, grid = read_point_table(path, geometry.grid), geometry.grid
     coordinates, axis_count = table.coordinates, table.coordinates.shape[1]
+    if table.dialect == "imagej" and geometry.source and exif.read_orientation(geometry.source.path) != 1:
+        raise ValueError(
+            "the image has an EXIF orientation, which ImageJ ignores; save the points as ROIs, "
+            "or title the columns x,y if they refer to the image as it is displayed"
+        )
     if grid.ndim == 2 and axis_count == 3:
         is_in_pixels = table.are_indices or not geometry.volume_grid.spacing_source
         if is_in_pixels and not np.nan_to_num(coordinates[:, 2]).any():
