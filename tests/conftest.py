@@ -66,7 +66,9 @@ def contents():
 
     def read_bytes(path, inputs):
         data = path.read_bytes()
-        return data if inputs or path.name != "summary.csv" else re.sub(rb",[^,\n]*(,[^,\n]*\n)", rb"\1", data)  # less `source`
+        return (
+            data if inputs or path.name != "summary.csv" else re.sub(rb",[^,\n]*(,[^,\n]*\n)", rb"\1", data)
+        )  # less `source`
 
     def read_files(directory, pattern="**/*", inputs=True):
         files = {str(path.relative_to(directory)): path for path in directory.glob(pattern) if path.is_file()}

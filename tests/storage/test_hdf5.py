@@ -104,7 +104,7 @@ def test_features_file_loads_as_its_image_without_patient_tags(tmp_path, provena
     image = read_image(examples.get_path("ct"))
     hdf5.save_file(tmp_path / "a.h5", "features", Features(image), provenance)
     loaded = read_image(tmp_path / "a.h5")
-    assert (loaded.digest, loaded.grid.spacing_source) == (image.digest, "PixelSpacing")
+    assert (loaded.digest, loaded.grid.spacing_source) == (image.digest, "PixelSpacing/ImagePlane")
     assert str(examples.ct.PatientName).encode() not in (tmp_path / "a.h5").read_bytes()
 
 

@@ -1,4 +1,4 @@
-"""Checksums of files, and the directory `archive/`, which keeps each file of a person that medseg imports or replaces."""
+"""Checksums, and the directory `archive/`, which keeps each file of a person that medseg imports or replaces."""
 
 import hashlib
 import logging

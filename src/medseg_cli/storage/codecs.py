@@ -128,7 +128,8 @@ class Record:
     def write(self, group: h5py.Group, name: str, value: Any) -> None:
         subgroup = group.require_group(name)
         for member_name, member in self.members.items():
-            if (field_value := getattr(value, member.field or member_name)) is not member.default:
+            field_value = getattr(value, member.field or member_name)
+            if not (type(field_value) is type(member.default) and field_value == member.default):
                 member.codec.write(subgroup, member_name, field_value)
 
     def read(self, node: Tree) -> Any:
