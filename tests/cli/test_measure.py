@@ -43,10 +43,10 @@ def test_table_has_values_units_and_reasons(medseg, tmp_path):
     result = medseg("measure", directory, "--define", "ctr", "--spacing", 0.5, status=1)
     lines = result.stdout.splitlines()
     assert lines[:4] == [
-        "case,status,unit,heart_width,chest_width,CTR,message,calibration",
-        "chest-0,ok,mm,10.0,20.0,0.5,,manual",
-        'chest-1,review,mm,,20.0,,"heart_width, CTR: heart is missing",manual',
-        'chest-2,review,mm,,20.0,,"heart_width, CTR: heart is truncated by the image border",manual',
+        "case,status,unit,heart_width,chest_width,CTR,calibration,message",
+        "chest-0,ok,mm,10.0,20.0,0.5,manual,",
+        'chest-1,review,mm,,20.0,,manual,"heart_width, CTR: heart is missing"',
+        'chest-2,review,mm,,20.0,,manual,"heart_width, CTR: heart is truncated by the image border"',
     ]
     assert lines[4].startswith("chest-3,failed,,,,,") and "chest-3.png" in result.stderr
 
@@ -64,7 +64,7 @@ def test_output_replaces_only_its_own_table(medseg, tmp_path, truth):
     table = tmp_path / "table.csv"
     for _ in range(2):
         assert medseg("measure", truth, "--define", "ctr", "-o", table).output == ""
-    table.write_text(edited := table.read_text().replace("calibration\n", "calibration,age\n"))
+    table.write_text(edited := table.read_text().replace("message\n", "message,age\n"))
     for output in (table, truth / "labels/names.csv", truth / "landmarks/new.csv"):
         medseg("measure", truth, "--define", "ctr", "-o", output, status=2)
     assert table.read_text() == edited

@@ -17,7 +17,7 @@ from medseg_cli.reporting.formatting import format_label, format_quantity
 from medseg_cli.reporting.planes import Planes
 from medseg_cli.reporting.preview import SIDE
 
-HEADER_PATTERN = rb"case,status,unit,.*,message(,calibration)?"
+HEADER_PATTERN = rb"case,status,unit,.*,message"
 _SIGNIFICANT_DIGITS = 7
 _LENGTH_MESSAGES = {
     "detector": "lengths are at the detector, so they are magnified",
@@ -76,13 +76,13 @@ def format_measurements(
 
 
 def list_measurement_columns(names: Iterable[str]) -> list[str]:
-    return ["case", "status", "unit", *names, "message", "calibration"]
+    return ["case", "status", "unit", *names, "calibration", "message"]
 
 
 def format_measurement_row(names: Iterable[str], summary: CaseSummary, case: MeasuredCase | None) -> str:
     """One CSV line, with its newline. A case with a blank measurement has status `review`."""
     if not case:
-        return format_rows([[summary.case, summary.status, None, *(None for _ in names), summary.message, None]])
+        return format_rows([[summary.case, summary.status, None, *(None for _ in names), None, summary.message]])
     blank_names = defaultdict(list)
     for item in case.values:
         if item.value is None:
@@ -94,7 +94,7 @@ def format_measurement_row(names: Iterable[str], summary: CaseSummary, case: Mea
     values = (item.value and float(f"{item.value:.{_SIGNIFICANT_DIGITS}g}") for item in case.values)
     status = "review" if blank_names else summary.status
     return format_rows(
-        [[summary.case, status, case.unit, *values, "; ".join(filter(None, messages)), case.calibration]]
+        [[summary.case, status, case.unit, *values, case.calibration, "; ".join(filter(None, messages))]]
     )
 
 
