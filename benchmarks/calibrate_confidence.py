@@ -1,9 +1,8 @@
-"""Fit the coefficients of segmentation/confidence.py to the trials that trials.py saved.
+"""Fit the coefficients of segmentation/confidence.py to the rows that `gate.py --trials` saved.
 
     python benchmarks/calibrate_confidence.py TRIALS
 
-Each set is also scored with coefficients fitted on the other sets. A case is wrong if a structure's Dice is under 0.7
-or a landmark is off by over 8% of the diagonal, and right at 0.85 and 3%.
+Each set is also scored with coefficients fitted on the other sets, unless they lack one of its kinds of evidence.
 """
 
 import pickle
@@ -12,6 +11,7 @@ from collections import Counter, defaultdict
 from pathlib import Path
 
 import numpy as np
+from gate_trials import judge_case
 from scipy.optimize import nnls
 from scipy.stats import spearmanr
 
@@ -62,6 +62,10 @@ def install_coefficients(sets):
                 getattr(confidence, f"{kind}_COEFFICIENTS")[has_embedding] = coefficients
 
 
+def list_kinds(rows):
+    return {(row["has_embedding"], kind) for row in rows for kind in ("dice", "errors") if len(row.get(kind, ()))}
+
+
 def count_statuses(rows):
     counts, means, accuracies = Counter(), [], []
     for row in rows:
@@ -72,8 +76,7 @@ def count_statuses(rows):
         errors = row["errors"] / row["diagonal"] if "errors" in row else np.zeros(1)
         if "errors" in row:
             scores += list(confidence.compute_landmark_confidence(row["landmark_evidence"], row["has_embedding"]))
-        is_ok, lowest_dice = min(scores) >= 0.5 and not any(row["flags"]), min(dice, default=1)
-        is_wrong, is_right = lowest_dice < 0.7 or errors.max() > 0.08, lowest_dice >= 0.85 and errors.max() <= 0.03
+        is_ok, (is_wrong, is_right) = min(scores) >= 0.5 and not any(row["flags"]), judge_case(row)
         statuses = {"ok": is_ok, "wrong": is_wrong, "wrong_ok": is_wrong and is_ok, "right": is_right}
         counts.update(
             {name: int(value) for name, value in (statuses | {"right_review": is_right and not is_ok}).items()}
@@ -86,10 +89,14 @@ def count_statuses(rows):
 def main():
     sets, total = defaultdict(list), Counter()
     for path in sorted(Path(sys.argv[1]).glob("*.pickle")):
-        sets[path.stem.split("-")[0]] += pickle.loads(path.read_bytes())
+        name, rows = pickle.loads(path.read_bytes())
+        sets[name] += rows
     for name, rows in sets.items():
-        install_coefficients(sets.values())  # for a kind of part that only this set has
-        install_coefficients([other for other in sets.values() if other is not rows])
+        others = [other for other in sets.values() if other is not rows]
+        if not list_kinds(rows) <= list_kinds(row for other in others for row in other):
+            print(f"{name}: cannot be held out, because no other set has its kind of evidence")
+            continue
+        install_coefficients(others)
         counts, correlation = count_statuses(rows)
         total.update(counts)
         print(f"{name}, held out: {len(rows)} cases, {dict(counts)}, rank correlation {correlation:.2f}")

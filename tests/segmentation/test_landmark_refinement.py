@@ -67,7 +67,7 @@ def test_confidence_requires_a_matching_patch_and_a_high_consensus_weight(ndim, 
     assert (
         compute_confidence(inconsistent).max() < Settings().transfer.review_below < compute_confidence(matching).min()
     )
-    assert (compute_confidence(unrelated) < compute_confidence(matching)).all()
+    assert compute_confidence(unrelated).max() < 0.75 and compute_confidence(matching).min() > 0.9
 
 
 def test_bias_compensates_for_the_registration_error_of_the_template(build_registration):
