@@ -7,7 +7,7 @@ BIN = $(VENV)/bin
 INSTALLED = $(VENV)/installed
 NODE_INSTALLED = node_modules/.package-lock.json
 
-.PHONY: demo test test-slow lint install environment interpreter pins clean
+.PHONY: demo test test-slow gate lint install environment interpreter pins clean
 
 demo: $(INSTALLED)
 	rm -rf demo
@@ -24,6 +24,9 @@ test: $(INSTALLED) $(NODE_INSTALLED)
 
 test-slow: $(INSTALLED)
 	$(BIN)/pytest -n 2 --dist loadfile tests/results/test_stateful*.py --stateful-examples 300
+
+gate: $(INSTALLED)
+	$(BIN)/python benchmarks/gate.py --tables short --check
 
 lint: $(INSTALLED) $(NODE_INSTALLED)
 	$(BIN)/ruff check .
