@@ -37,6 +37,8 @@ from medseg_cli.results.records import (
 from medseg_cli.results.stored_case import build_export_case, build_stored_case
 from medseg_cli.results.tables import REGION_COLUMNS, build_summary_row
 
+_MAX_OUTDATED_FRACTION = 0.001  # recomputing this share of the entries costs less than rewriting the index
+
 
 class Rendering(Struct, array_like=True, gc=False):
     """A case's lines of the tables, its card of the report, and its part of the COCO file."""
@@ -86,14 +88,14 @@ class CaseIndex:
         with suppress(InputError):
             key, cached = read_record(self._path, tuple[str, dict[str, Entry]]) or ("", {})
             cached = cached if key == self._key else {}
-        entries, prefix, is_modified = {}, f"{self._directory}/", False
+        entries, prefix, outdated_count = {}, f"{self._directory}/", 0
         for case_id in self._list_case_ids():
             entry = cached.get(case_id)
             if not (entry and entry.signature and entry.signature == self._read_signature(entry.watched_names, prefix)):
-                entry, is_modified = self._update_entry(case_id, entry, save_changes), True
+                entry, outdated_count = self._update_entry(case_id, entry, save_changes), outdated_count + 1
             if entry:
                 entries[case_id] = entry
-        if save_changes and (is_modified or len(entries) != len(cached)):
+        if save_changes and (outdated_count > _MAX_OUTDATED_FRACTION * len(entries) or len(entries) != len(cached)):
             write_record(self._path, (self._key, entries))
         originals: dict[str, str] = {}
         for case_id in sorted(entries, key=len):

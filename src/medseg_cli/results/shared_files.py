@@ -1,19 +1,25 @@
 """Updating the files that cover all cases: the tables, `labels/names.csv`, the COCO file and the report."""
 
+import hashlib
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
 import msgspec
 
+from medseg_cli import __version__
+from medseg_cli.core.errors import InputError
 from medseg_cli.exports import coco
+from medseg_cli.history.archive import hash_bytes, hash_file
+from medseg_cli.io.cases import STATE_DIRECTORY
 from medseg_cli.metrics.scores import Scores
 from medseg_cli.reporting.measured import MeasuredCase, compute_histograms, list_measurement_columns
 from medseg_cli.reporting.page import render_cards_page, render_report
 from medseg_cli.results import tables
 from medseg_cli.results.cells import CaseRows, UserTable
 from medseg_cli.results.index import CaseIndex, Entry
-from medseg_cli.results.records import RunRecord
+from medseg_cli.results.records import RunRecord, read_record, write_record
 
 
 class SharedFiles:
@@ -53,9 +59,8 @@ class SharedFiles:
         if definitions := self._index.definitions:
             rows = [CaseRows(*case, [item.measured_line]) for case, item in pairs]
             self._measured.write_rows(list_measurement_columns(definitions.dimensions), rows)
-        if "coco" in self._run.exports:  # its edits are not read back
-            data = coco.join_fragments(item.coco_fragment for item in renderings if item.coco_fragment)
-            tables.write_shared_file(self._directory, "coco/annotations.json", data, is_recognized=False)
+        if "coco" in self._run.exports:
+            self._write_coco([item.coco_fragment for item in renderings if item.coco_fragment])
         if scores:
             decoded = (msgspec.msgpack.decode(item.measured, type=MeasuredCase | None) for item in renderings)
             measured = {case[0]: item for case, item in zip(cases, decoded, strict=True) if item}
@@ -66,6 +71,18 @@ class SharedFiles:
             page = render_cards_page(self._run.command, (item.card for item in renderings), histograms)
         is_recognized = tables.has_signature(self._directory, "report.html")
         tables.write_shared_file(self._directory, "report.html", page, is_recognized=is_recognized)
+
+    def _write_coco(self, fragments: Sequence[bytes]) -> None:
+        """Join `fragments`, unless the file already holds their last join. Edits of the file are not read back."""
+        name, state_path = "coco/annotations.json", self._directory / STATE_DIRECTORY / "tables" / "coco"
+        digest = hashlib.sha256(__version__.encode())
+        for fragment in fragments:
+            digest.update(fragment)
+        with suppress(InputError):
+            if read_record(state_path, tuple[str, str]) == (digest.hexdigest(), hash_file(self._directory / name)):
+                return
+        tables.write_shared_file(self._directory, name, data := coco.join_fragments(fragments), is_recognized=False)
+        write_record(state_path, (digest.hexdigest(), hash_bytes(data)))
 
 
 def _decode_names(text: bytes) -> dict[int, str]:
