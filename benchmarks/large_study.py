@@ -27,7 +27,7 @@ def measure_study(root: Path, case_count: int) -> tuple[float, float]:
         Image.fromarray(noisy_pixels).save(root / f"scans{case_count}/p{index}.png")
     transfer = f"transfer --preset thesis --atlas atlas scans{case_count} -o {case_count} --export coco --define w.toml"
     run_medseg(transfer, root)
-    accept_seconds = median(run_medseg(f"accept {case_count} p{index}", root).seconds for index in range(5))
+    accept_seconds = median(run_medseg(f"accept {case_count} p{index}", root).seconds for index in range(10))
     return accept_seconds, median(run_medseg(transfer, root).seconds for _ in range(3))
 
 
